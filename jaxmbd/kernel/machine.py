@@ -1,0 +1,113 @@
+"""Compile a scalar program to machine code, and run batches of it on threads."""
+
+import ctypes
+import functools
+import math
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import llvmlite.binding as llvm
+import numpy as np
+
+from jaxmbd.kernel.flow import Buffer, Procedure, live_items
+from jaxmbd.kernel.llvm_ir import print_module
+
+_CACHE_LINE = 64
+_MAX_GROUPS_PER_TASK = 256  # bounds the address table, and keeps the threads evenly loaded
+_ENTRY_TYPE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
+
+
+@functools.cache
+def simd_lanes() -> int:
+    """How many runs share one instruction stream on this processor."""
+    return 8 if llvm.get_host_cpu_features().get("avx512f") else 4
+
+
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+class Kernel:
+    """Machine code that fills the `wanted` outputs of a procedure, `lanes` runs at a time."""
+
+    def __init__(self, procedure: Procedure, wanted: Sequence[int], lanes: int):
+        outputs = [procedure.outputs[i] for i in wanted]
+        live = live_items(procedure.body, outputs)
+        operands = [*procedure.inputs, *outputs]
+        own = [item for item in live if isinstance(item, Buffer) and item not in operands]
+        self._lanes = lanes
+        self._constants = [buffer.data for buffer in own if buffer.data is not None]
+        scratch = [buffer for buffer in own if buffer.data is None]
+        lines = [math.ceil(b.size * b.dtype.itemsize / _CACHE_LINE) for b in scratch]
+        # An odd number of cache lines apart, so that lanes do not compete for one cache set.
+        *self._scratch_starts, self._scratch_bytes = _CACHE_LINE * np.cumsum([0, *lines])
+        self._scratch_bytes |= _CACHE_LINE
+        buffers = [*operands, *(buffer for buffer in own if buffer.data is not None), *scratch]
+        self._engine = _compile(print_module(procedure.body, buffers, live, lanes))
+        self._entry = _ENTRY_TYPE(self._engine.get_function_address("kernel"))
+
+    def __call__(self, arrays: Sequence[np.ndarray], batch: tuple[int, ...]) -> None:
+        """Run on the inputs, then the outputs: C-ordered, with leading axes that fit `batch`.
+
+        An input whose leading axis has length 1 is shared by all runs along that axis.
+        """
+        arrays = [*arrays, *(data[(None,) * len(batch)] for data in self._constants)]
+        starts = np.array([array.ctypes.data for array in arrays], np.intp)
+        strides = np.array(
+            [[a.strides[axis] * (a.shape[axis] > 1) for a in arrays] for axis in range(len(batch))],
+            np.intp,
+        ).reshape(len(batch), len(arrays))
+        runs = math.prod(batch)
+        groups = math.ceil(runs / self._lanes)
+        threads = min(usable_cores(), groups)
+        if threads == 0:
+            return
+        per_task = min(math.ceil(groups / (16 * threads)), _MAX_GROUPS_PER_TASK)
+        tasks: Iterator[int] = iter(range(0, groups, per_task))
+        lock = threading.Lock()
+
+        def next_task() -> int | None:
+            with lock:
+                return next(tasks, None)
+
+        def work() -> None:
+            scratch = np.empty((self._lanes, self._scratch_bytes), np.uint8)
+            lane_starts = scratch.ctypes.data + self._scratch_bytes * np.arange(self._lanes)
+            for first in iter(next_task, None):
+                count = min(per_task, groups - first)
+                numbers = first * self._lanes + np.arange(count * self._lanes)
+                # Spare lanes repeat the last run: they write the same values to the same places.
+                places = np.unravel_index(np.minimum(numbers, runs - 1), batch or (1,))
+                operands = starts + np.stack(places, axis=1)[:, : len(batch)] @ strides
+                table = np.empty((count, len(arrays) + len(self._scratch_starts), self._lanes), np.intp)
+                table[:, : len(arrays)] = operands.reshape(count, self._lanes, -1).swapaxes(1, 2)
+                table[:, len(arrays) :] = np.add.outer(self._scratch_starts, lane_starts)
+                self._entry(table.ctypes.data, count)
+
+        if threads == 1:
+            return work()
+        with ThreadPoolExecutor(threads) as pool:  # ctypes releases the interpreter lock
+            for worker in [pool.submit(work) for _ in range(threads)]:
+                worker.result()
+
+
+def _compile(source: str) -> llvm.ExecutionEngine:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    machine = llvm.Target.from_default_triple().create_target_machine(
+        cpu=llvm.get_host_cpu_name(), features=llvm.get_host_cpu_features().flatten(), opt=2
+    )
+    module = llvm.parse_assembly(source)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
+    passes = llvm.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(module, passes)
+    engine = llvm.create_mcjit_compiler(module, machine)
+    engine.finalize_object()
+    return engine
