@@ -1,0 +1,134 @@
+"""From what a user wrote to a pytree whose every leaf is an array.
+
+Left alone, a Python float would be static under Equinox's filters and get no gradient, and a
+function would not be a valid argument of `jax.jit`.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxmbd.core.errors import ModelError
+from jaxmbd.core.frames import Space
+from jaxmbd.core.paths import children, join_path, with_children
+from jaxmbd.core.quantities import Component, Quantity, declared, is_traced
+from jaxmbd.kernel.tracing import trace
+
+
+class FixedFunction(eqx.Module):
+    """A function inside a user's module, such as an activation, kept as structure."""
+
+    function: Callable[..., Any] = eqx.field(static=True)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+
+def require_float64() -> None:
+    if jax.dtypes.canonicalize_dtype(np.float64) != np.float64:
+        raise ModelError(
+            "JAX's 64-bit mode is off, and float32 cannot resolve a contact's penetration. "
+            'Turn it back on with jax.config.update("jax_enable_x64", True).'
+        )
+
+
+def as_float64(value: Any, path: str) -> Any:
+    """A traced array, or else a read-only NumPy array: that stays concrete inside `jax.jit`."""
+    if is_traced(value):
+        return jnp.asarray(value, np.float64)
+    try:
+        array = np.asarray(value).astype(np.float64, casting="same_kind")
+    except (TypeError, ValueError):
+        raise ModelError(f"{path} must be a real number or an array of them, not {value!r}.") from None
+    array.flags.writeable = False
+    return array
+
+
+def converted(node: Any, path: str, space: Space) -> Any:
+    """`node` with its numbers and functions converted, and the declared shapes checked."""
+    if not isinstance(node, Component):
+        return _converted_foreign(node, path, space)
+    declarations, changes = declared(node), {}
+    for name, child in children(node).items():
+        place = join_path(path, name)
+        if name in declarations:
+            is_optional = node.__dataclass_fields__[name].default is None
+            if child is not None or not is_optional:
+                changes[name] = converted_quantity(child, declarations[name], place, space)
+        elif isinstance(child, int | np.number) and not isinstance(child, bool):
+            changes[name] = as_float64(child, place)
+        else:
+            changes[name] = converted(child, place, space)
+    node = with_children(node, changes)
+    try:
+        node.check_structure()
+    except ModelError as error:
+        raise ModelError(f"{path}: {error}") from None
+    return node
+
+
+def converted_quantity(value: Any, declaration: Quantity, path: str, space: Space) -> Any:
+    allowed = declaration.shapes(space)
+    if callable(value) and declaration.function_arguments is not None:
+        return _converted_function(value, declaration, path, space)
+    if not allowed:
+        raise ModelError(f"{path} has no meaning in a {space.name} model. Give a 3x3 rotation.")
+    array = as_float64(value, path)
+    _check_shape(array.shape, declaration, path, space)
+    return array
+
+
+def _converted_function(function: Any, declaration: Quantity, path: str, space: Space) -> Any:
+    arguments = [jax.ShapeDtypeStruct((), np.float64)] * (declaration.function_arguments or 0)
+
+    def call(*args: Any) -> jax.Array:
+        return jnp.asarray(function(*args), np.float64)
+
+    try:
+        if isinstance(function, eqx.Module):
+            function = converted(function, path, space)
+            if isinstance(function, Component):  # checked where it is used, without a trace here
+                return function
+            result = jax.eval_shape(call, *arguments)
+        else:
+            function = trace(call, *arguments, capture_arrays=True)
+            result = function.result
+    except TypeError as error:
+        raise ModelError(
+            f"{path} must be a function of {len(arguments)} number(s), written with jax.numpy and "
+            f"with jnp.where in place of if. Calling it gave: {error}"
+        ) from error
+    _check_shape(result.shape, declaration, f"The result of {path}", space)
+    return converted(function, path, space)
+
+
+def _converted_foreign(node: Any, path: str, space: Space) -> Any:
+    """Inside a user's own module, arrays keep their type: a float32 network stays float32."""
+    if isinstance(node, eqx.Module | dict | list | tuple):
+        below = children(node).items()
+        return with_children(node, {k: converted(v, join_path(path, k), space) for k, v in below})
+    if isinstance(node, int | float) and not isinstance(node, bool):
+        return as_float64(node, path)
+    if node is None or isinstance(node, jax.core.Tracer):
+        return node
+    if eqx.is_array(node):
+        return np.array(node)
+    if callable(node):
+        return FixedFunction(node)
+    raise ModelError(f"{path} is {node!r}, not a number. Declare it with eqx.field(static=True).")
+
+
+def _check_shape(shape: tuple[int, ...], declaration: Quantity, subject: str, space: Space) -> None:
+    def in_words(shape: tuple[int, ...]) -> str:
+        return f"{' x '.join(map(str, shape))} values" if shape else "one number"
+
+    allowed = declaration.shapes(space)
+    if shape not in allowed:
+        raise ModelError(
+            f"{subject} must be {' or '.join(map(in_words, allowed))} in a {space.name} model, "
+            f"not {in_words(shape)}."
+        )

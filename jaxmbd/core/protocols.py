@@ -1,0 +1,169 @@
+"""The two kinds of part. The solver knows nothing else, so a user's part is equal to ours.
+
+Neither writes a derivative: velocities are JVPs of poses, generalised forces are VJPs, and the
+Newton matrix is a Jacobian.
+"""
+
+import abc
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxmbd.core.errors import ModelError
+from jaxmbd.core.frames import PLANAR, Offset, Pose, Space, Twist
+from jaxmbd.core.quantities import Component, Requirement, matrix, planar_scalar, quantity, vector
+from jaxmbd.core.vectors import ORIGIN, Array, Scalar
+
+# Loose enough for a matrix that was typed with four decimals. It is made exact when used.
+_ROTATION_TOLERANCE = 1e-3
+
+
+class Placement(Component):
+    """A frame whose origin is `at`, turned by `angle` (planar) or by a 3x3 `rotation`."""
+
+    at: Any = quantity("m", shapes=vector, default=None, kw_only=True)
+    angle: Scalar | None = quantity("rad", shapes=planar_scalar, default=None, kw_only=True)
+    rotation: Any = quantity(shapes=matrix, default=None, kw_only=True)
+
+    def placed_pose(self, space: Space) -> Pose:
+        return Pose(space.vector(self.at), space.rotation(self.angle, self.rotation))
+
+    def check_structure(self) -> None:
+        if self.angle is not None and self.rotation is not None:
+            raise ModelError("give angle or rotation, not both.")
+
+    def requirements(self, space: Space) -> Iterable[Requirement]:
+        if self.rotation is None:
+            return
+        turn = self.rotation
+        is_orthonormal = (abs(turn.T @ turn - np.eye(3)) < _ROTATION_TOLERANCE).all()
+        is_proper = is_orthonormal & (determinant(turn) > 0)
+        yield Requirement("rotation", is_proper, "orthonormal and right-handed")
+        if space == PLANAR:
+            keeps_z = turn[2, 2] > 1 - _ROTATION_TOLERANCE**2
+            yield Requirement("rotation", keeps_z, "a turn about z in a planar model")
+
+
+class Marker(Placement):
+    """A frame fixed in a body or in the ground, for joints, loads and signals to refer to."""
+
+    at: Any = quantity("m", shapes=vector, default=None)
+
+
+def check_markers(markers: object) -> None:
+    if not isinstance(markers, dict):
+        raise ModelError("markers are given as a dictionary from names to Marker(...).")
+    for name, marker in markers.items():
+        if not (isinstance(name, str) and name and "." not in name):
+            raise ModelError(f"{name!r} cannot name a marker: use text without a dot.")
+        if not isinstance(marker, Marker):
+            raise ModelError(f"marker {name!r} must be given as Marker(at=...).")
+
+
+class Body(Component):
+    """A part with coordinates of its own.
+
+    Its `position` is any flat array. Increments, velocities, accelerations and generalised forces
+    share one flat layout, which may be shorter.
+    """
+
+    @abc.abstractmethod
+    def marker_names(self) -> Iterable[str]: ...
+
+    @abc.abstractmethod
+    def initial_position(self, space: Space) -> Array:
+        """The starting guess for assembly."""
+
+    @abc.abstractmethod
+    def displaced(self, position: Array, increment: Array, space: Space) -> Array: ...
+
+    @abc.abstractmethod
+    def pose(self, position: Array, marker: str | None, space: Space) -> Pose:
+        """The pose of a marker, or of the body's own frame."""
+
+    @abc.abstractmethod
+    def inertial_force(
+        self, position: Array, velocity: Array, acceleration: Array, space: Space
+    ) -> Array:
+        """Mass times acceleration, with the gyroscopic terms."""
+
+    @abc.abstractmethod
+    def potential_energy(self, position: Array, gravity: Array, space: Space) -> Array: ...
+
+    @abc.abstractmethod
+    def is_angular(self, space: Space) -> list[bool]:
+        """For each velocity coordinate, whether it is in radians. The others are in metres."""
+
+    @abc.abstractmethod
+    def radius(self, space: Space) -> Array:
+        """How far the body reaches from its centre. It turns angles into lengths."""
+
+    @abc.abstractmethod
+    def has_initial_velocity(self) -> bool: ...
+
+    @abc.abstractmethod
+    def initial_velocity_errors(self, twist: Twist, space: Space) -> Array:
+        """How far the twist of the body's frame is from what the user gave."""
+
+
+class Clock(NamedTuple):
+    """The time, in two parts so that a late start costs no precision."""
+
+    start: Array
+    elapsed: Array
+
+    @property
+    def now(self) -> Array:
+        return self.start + self.elapsed
+
+
+class Response(NamedTuple):
+    """The load on a connection's follower, at its origin in world axes. The base reacts."""
+
+    force: Any = ORIGIN
+    torque: Any = ORIGIN
+    state_rate: Any = np.zeros(0)
+    signals: Mapping[str, Array] = {}
+
+
+class Connection(Component):
+    """A part that acts between two markers, and sees only their relative motion."""
+
+    peak_signals: ClassVar[tuple[str, ...]] = ()  # tracked at every step without being asked for
+
+    @abc.abstractmethod
+    def ends(self) -> tuple[str, str]:
+        """The names of the base and of the follower."""
+
+    def as_placed(self, offset: Offset) -> Self:
+        """Take any defaults that depend on where the user put the bodies."""
+        return self
+
+    def constraint_errors(self, offset: Offset, clock: Clock) -> Array:
+        """Lengths and angles that are held at zero."""
+        return jnp.zeros(0)
+
+    def reaction_signals(self, reactions: Array) -> Mapping[str, Array]:
+        """Signals made from the loads on the follower that hold the errors at zero."""
+        return {}
+
+    def respond(self, offset: Offset, twist: Twist, state: Array, clock: Clock) -> Response:
+        return Response()
+
+    def state_scales(self) -> Array:
+        """A typical size for each variable of its own state. They start at zero."""
+        return jnp.zeros(0)
+
+    def start_errors(self, offset: Offset) -> Array:
+        """Lengths that start at zero and at rest, wherever the constraints leave that free."""
+        return jnp.zeros(0)
+
+    def play(self) -> Scalar:
+        """The length over which its load changes: a run must resolve it."""
+        return np.inf
+
+
+def determinant(m: Any) -> Any:
+    return sum(m[0, i] * (m[1, i - 2] * m[2, i - 1] - m[1, i - 1] * m[2, i - 2]) for i in range(3))

@@ -1,0 +1,1 @@
+"""Force laws: scalar formulas that know nothing of joints or solvers."""

@@ -1,0 +1,1 @@
+"""The bodies, joints and loads that a model is made of."""

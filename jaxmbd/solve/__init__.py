@@ -1,0 +1,1 @@
+"""Assembly, the implicit step, step control, and `simulate`."""

@@ -1,0 +1,137 @@
+"""From the user's guess to positions, velocities and accelerations that satisfy every joint.
+
+Each stage lists its conditions by priority, and elimination skips any that the earlier ones have
+already decided. So what the user gave is kept exactly wherever the joints leave it free.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxmbd.core.vectors import Array, dot, join
+from jaxmbd.solve.elimination import REDUNDANCY, solve_constrained
+from jaxmbd.solve.scales import Scales
+from jaxmbd.system.equations import Motion, System
+
+_MAX_ITERATIONS = 60
+_MAX_TURN = 0.5  # radians an iteration, so that a loop closes on the branch nearest to the guess
+# A coordinate that moves under 1 % as far as the mechanism's free motion is no use for holding it.
+_POOR_HOLD = 1e-4
+_GAP = 1e-7
+_VELOCITY_MISMATCH = 1e-4  # relative; redundant velocities may have been rounded when typed
+
+
+class Faults(NamedTuple):
+    """How badly each part is violated, bodies first; zero where it is satisfied."""
+
+    position: Array
+    velocity: Array
+
+
+def assemble(system: System, scales: Scales) -> tuple[Motion, Faults]:
+    time = jnp.zeros(())
+    position, gaps = _assemble_position(system, scales)
+    still = jnp.zeros(sum(system.layout.velocities))
+    mass = jax.jacfwd(lambda velocity: system.momentum(position, velocity))(still)
+    velocity, jacobian, mismatches = _assemble_velocity(system, position, mass)
+
+    def velocity_errors(position: Array, time: Array) -> Any:
+        return system.kinematics(position, velocity, time)[0][1]
+
+    position_rate = system.moving(lambda at: at, position, velocity)[1]
+    _, drift = jax.jvp(velocity_errors, (position, time), (position_rate, jnp.ones(())))
+    unloaded = jnp.zeros(len(drift))
+    motion = Motion(position, velocity, still, unloaded, jnp.zeros(sum(system.layout.law_states)))
+    force = system.residuals(motion, time, unloaded).force
+    acceleration, multipliers = solve_constrained(mass, jacobian[: len(drift)], -force, -drift)
+    return motion._replace(acceleration=acceleration, multipliers=multipliers), Faults(gaps, mismatches)
+
+
+@jax.jit
+def _position_errors(system: System, position: Array) -> tuple[Array, dict[str, Array]]:
+    offsets = system.offsets(position)
+    starts = {name: c.start_errors(offsets[name]) for name, c in system.model.connections.items()}
+    return system.constraint_errors(offsets, jnp.zeros(())), starts
+
+
+def _assemble_position(system: System, scales: Scales) -> tuple[Array, Array]:
+    """The joints close; then loose joints are centred; then angles, then origins, stay as given."""
+    guess, count = system.initial_position(), len(scales.is_angular)
+    holds = np.eye(count)[np.argsort(~scales.is_angular, kind="stable")]
+
+    def conditions(system: System, guess: Array, shift: Array) -> Array:
+        errors, starts = _position_errors(system, system.displaced(guess, shift))
+        return join([errors, *starts.values(), dot(holds, shift)])
+
+    def newton_step(jacobian: Array, errors: Array) -> Array:
+        metric = np.eye(count) * jnp.where(scales.is_angular, scales.size**2, 1.0)
+        redundancy = np.repeat([REDUNDANCY, _POOR_HOLD], [len(errors) - count, count])
+        return solve_constrained(metric, jacobian, jnp.zeros(count), -errors, redundancy)[0]
+
+    frozen = lax.stop_gradient((system, guess))
+
+    @jax.jit
+    def linearised(shift: Array) -> tuple[Array, Array]:
+        return jax.jacfwd(lambda by: (conditions(*frozen, by),) * 2, has_aux=True)(shift)  # type: ignore[no-any-return]
+
+    def iterate(carry: Any) -> Any:
+        shift, _, iterations = carry
+        step = newton_step(*linearised(shift))
+        turn = jnp.max(jnp.abs(step) * scales.is_angular)
+        is_moving = jnp.max(jnp.abs(step) * scales.levers) > 1e-9 * scales.size
+        return shift + step / jnp.maximum(turn / _MAX_TURN, 1), is_moving, iterations + 1
+
+    shift, _, _ = lax.while_loop(
+        lambda carry: carry[1] & (carry[2] < _MAX_ITERATIONS), iterate, (jnp.zeros(count), True, 0)
+    )
+    # The iterations carry no derivative. One more step gives it, by the implicit function theorem.
+    shift += newton_step(linearised(shift)[0], conditions(system, guess, shift))
+    position = system.displaced(guess, shift)
+
+    errors, starts = lax.stop_gradient(_position_errors(system, position))
+    gaps = system.by_connection(
+        jnp.where(scales.is_closed(errors, _GAP), 0.0, errors), system.layout.constraints
+    )
+    for name, part in system.model.connections.items():
+        # Other joints may hold a loose one off centre, but not outside its bore.
+        fits = dot(starts[name], starts[name]) <= part.play() ** 2
+        gaps[name] = join([gaps[name], jnp.where(fits, 0.0, starts[name])])
+    return position, _worst_by_part(system, gaps)
+
+
+def _assemble_velocity(system: System, position: Array, mass: Array) -> tuple[Array, Array, Array]:
+    """The joints hold; then given velocities; then loose joints move as ideal ones would.
+
+    Whatever is still free takes the least kinetic energy. Also returns the conditions' Jacobian.
+    """
+    model = system.model
+    launched = [name for name, body in model.bodies.items() if body.has_initial_velocity()]
+
+    def conditions(velocity: Array) -> tuple[Array, Any]:
+        (_, errors), _ = system.kinematics(position, velocity, jnp.zeros(()))
+        twists = system.twists(position, velocity, launched)
+        given = {n: model.bodies[n].initial_velocity_errors(twists[n], model.space) for n in launched}
+        _, (_, starts) = system.moving(lambda at: _position_errors(system, at), position, velocity)
+        rows = join([errors, *given.values(), *(starts[name] for name in model.connections)])
+        return rows, (rows, given)
+
+    still = jnp.zeros(len(mass))
+    jacobian, (at_rest, given) = jax.jacfwd(conditions, has_aux=True)(still)
+    velocity, _ = solve_constrained(mass, jacobian, still, -at_rest)
+
+    errors = dot(jacobian, velocity) + at_rest
+    typical = dot(jnp.abs(jacobian), jnp.abs(velocity)) + jnp.abs(at_rest)
+    allowed = _VELOCITY_MISMATCH * typical + 1e-9 * jnp.max(jnp.abs(velocity))
+    errors = lax.stop_gradient(jnp.where(jnp.abs(errors) <= allowed, 0.0, errors))
+    sizes = (*system.layout.constraints, *(len(given[name]) for name in launched))
+    pieces = jnp.split(errors, np.cumsum(sizes, dtype=int))
+    return velocity, jacobian, _worst_by_part(system, dict(zip([*model.connections, *launched], pieces, strict=False)))
+
+
+def _worst_by_part(system: System, errors: dict[str, Array]) -> Array:
+    return jnp.stack(
+        [jnp.max(jnp.abs(errors.get(name, np.zeros(0))), initial=0) for name in system.model.names]
+    )

@@ -1,0 +1,140 @@
+"""Newton's method for the unknowns of one step, and the derivative of the root that it finds.
+
+The unknowns come in two blocks: accelerations with their multipliers, and the small correction
+that keeps the positions on the constraints. The second barely affects the first, so the matrix
+leaves that coupling out and each solve is refined against the whole system.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.custom_derivatives import SymbolicZero
+
+from jaxmbd.core.vectors import Array, dot
+from jaxmbd.solve.elimination import REDUNDANCY, Factors, factorise
+
+# A correction this small, relative to the solution, is applied and ends the iteration.
+TOLERANCE = 1e-6
+_MAX_REFINEMENTS = 40
+
+Residual = Callable[[Array], Array]
+
+
+class Unknowns(NamedTuple):
+    """The vector that Newton solves for, in the order of elimination. Also holds its sizes."""
+
+    law_states: Any
+    acceleration: Any
+    multipliers: Any
+    correction: Any  # of the position, divided by the step squared
+    correction_multipliers: Any
+
+
+class NewtonMatrix(NamedTuple):
+    dynamics: Factors
+    coupling: Array  # how the first block moves the positions
+    projection: Factors
+    weights: Array
+
+    @classmethod
+    def of(cls, push: Residual, sizes: Unknowns) -> "NewtonMatrix":
+        """Factorise the Jacobian of a residual, given its JVP."""
+        first = sizes.law_states + sizes.acceleration + sizes.multipliers
+        jacobian = jax.vmap(push, out_axes=1)(np.eye(sum(sizes)))
+        redundancy = np.repeat(Unknowns(0.0, 0.0, REDUNDANCY, 0.0, REDUNDANCY), sizes)
+        dynamics = factorise(jacobian[:first, :first], redundancy[:first])
+        projection = factorise(jacobian[first:, first:], redundancy[first:])
+        pivots = jnp.abs(jnp.concatenate([dynamics.pivots, projection.pivots]))
+        is_mechanical = np.repeat(Unknowns(0.0, 1.0, 1.0, 1.0, 1.0), sizes)
+        return cls(dynamics, jacobian[first:, :first], projection, pivots * is_mechanical)
+
+    def solve(self, right_side: Array) -> Array:
+        first, second = lax.split(right_side, self.coupling.shape[::-1])
+        first = self.dynamics.solve(first)
+        return jnp.concatenate([first, self.projection.solve(second - dot(self.coupling, first))])
+
+    def solve_transposed(self, right_side: Array) -> Array:
+        first, second = lax.split(right_side, self.coupling.shape[::-1])
+        second = self.projection.transposed.solve(second)
+        first = self.dynamics.transposed.solve(first - dot(self.coupling.T, second))
+        return jnp.concatenate([first, second])
+
+    def squared_size(self, vector: Array) -> Array:
+        """Weighted by the pivots, which gives accelerations and forces the same unit."""
+        return dot(self.weights * vector, vector)
+
+
+class Root(NamedTuple):
+    value: Array
+    converged: Array
+    iterations: Array
+
+
+def find_root(
+    residual: Residual,
+    guess: Array,
+    sizes: Unknowns,
+    *,
+    is_settled: Callable[[NewtonMatrix, Array, Array, Array], Array],
+    max_iterations: int,
+) -> Root:
+    """Iterate until ``is_settled(matrix, value, last correction, last residual)``.
+
+    Each matrix is used twice. The second solve measures the error that the first one left, at a
+    third of the cost of a new Jacobian, so most steps need one matrix.
+    """
+
+    def iterate(root: Root) -> Root:
+        remainder, push = jax.linearize(residual, root.value)
+        matrix = NewtonMatrix.of(push, sizes)
+        value = root.value - matrix.solve(remainder)
+        remainder = residual(value)
+        correction = matrix.solve(remainder)
+        converged = is_settled(matrix, value, correction, remainder)
+        return Root(value - correction, converged, root.iterations + 1)
+
+    def is_unfinished(root: Root) -> Array:
+        return ~root.converged & (root.iterations < max_iterations)
+
+    return lax.while_loop(is_unfinished, iterate, Root(guess, jnp.bool_(False), jnp.int64(0)))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def implicit_root(sizes: Unknowns, residual: Residual, root: Array) -> Array:
+    """`root`, with the derivative that the implicit function theorem gives it.
+
+    `residual` is a pytree, whose leaves are all that the root depends on.
+    """
+    return root
+
+
+@functools.partial(implicit_root.defjvp, symbolic_zeros=True)
+def _root_tangent(sizes: Unknowns, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    residual, root = primals
+    leaves, structure = jax.tree.flatten(residual)
+    rates = jax.tree.leaves(tangents[0])
+    moving = {i: rate for i, rate in enumerate(rates) if not isinstance(rate, SymbolicZero)}
+
+    def at_root(replaced: dict[int, Array]) -> Any:
+        return structure.unflatten(replaced.get(i, leaf) for i, leaf in enumerate(leaves))(root)
+
+    _, imbalance = jax.jvp(at_root, ({i: leaves[i] for i in moving},), (moving,))
+    _, push = jax.linearize(residual, root)
+    matrix = NewtonMatrix.of(push, sizes)
+    solvers = (functools.partial(_refined, matrix, s) for s in (matrix.solve, matrix.solve_transposed))
+    return root, lax.custom_linear_solve(push, -imbalance, *solvers)
+
+
+def _refined(matrix: NewtonMatrix, solve: Residual, product: Residual, right_side: Array) -> Array:
+    def refine(carry: Any) -> Any:
+        solution, _, count = carry
+        correction = solve(right_side - product(solution))
+        is_rough = matrix.squared_size(correction) > TOLERANCE**2 * matrix.squared_size(solution)
+        return solution + correction, is_rough & (count < _MAX_REFINEMENTS), count + 1
+
+    return jnp.asarray(lax.while_loop(lambda carry: carry[1], refine, (solve(right_side), True, 1))[0])

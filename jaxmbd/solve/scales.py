@@ -1,0 +1,37 @@
+"""The sizes that tolerances are measured against, taken from the model itself."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxmbd.core.vectors import Array, join
+from jaxmbd.system.equations import System
+
+
+class Scales(NamedTuple):
+    size: Array  # the reach of the largest body
+    resolution: Array  # the smallest length that matters: the tightest clearance, or else `size`
+    is_angular: np.ndarray  # for each velocity coordinate
+    levers: Array  # how far a body's points move for each unit of that coordinate
+    law_states: Array
+
+    @classmethod
+    def of(cls, system: System) -> "Scales":
+        model = lax.stop_gradient(system.model)
+        bodies, connections = model.bodies.values(), model.connections.values()
+        radii = [body.radius(model.space) for body in bodies]
+        angular = [np.array(body.is_angular(model.space)) for body in bodies]
+        size = jnp.max(join(radii))
+        return cls(
+            size,
+            jnp.min(join([size, *(part.play() for part in connections)])),
+            np.concatenate(angular),
+            join([jnp.where(a, radius, 1.0) for a, radius in zip(angular, radii, strict=True)]),
+            join([part.state_scales() for part in connections]),
+        )
+
+    def is_closed(self, errors: Array, share: float) -> Array:
+        """Whether constraint errors, which mix metres and radians, are negligible."""
+        return jnp.abs(errors) <= share * jnp.maximum(self.size, 1.0)

@@ -1,0 +1,94 @@
+"""How a run ended, as numbers that a batch can carry and as words for a person."""
+
+import enum
+import logging
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxmbd.core.errors import ModelError, SimulationError
+
+_logger = logging.getLogger("jaxmbd")
+
+
+class Status(enum.IntEnum):
+    """The values of ``run.status``."""
+
+    OK = 0
+    INVALID_NUMBER = 1
+    CANNOT_ASSEMBLE = 2
+    CONFLICTING_VELOCITIES = 3
+    NOT_FINITE = 4
+    NO_CONVERGENCE = 5
+    TOO_MANY_STEPS = 6
+
+
+_MESSAGES = {
+    Status.OK: "The run reached its last time.",
+    Status.INVALID_NUMBER: "{culprit}",
+    Status.CANNOT_ASSEMBLE: (
+        "The mechanism cannot be assembled: its loop does not close, and {culprit} stays open by "
+        "{amount:.3g} (m or rad). Check the lengths, or give `at` and `angle` nearer to the truth."
+    ),
+    Status.CONFLICTING_VELOCITIES: (
+        "The velocity given to {culprit} is {amount:.3g} (m/s or rad/s) away from what the other "
+        "joints, drives and given velocities allow. Leave it out to have it solved for."
+    ),
+    Status.NOT_FINITE: (
+        "At t = {time:.6g} s, {culprit} gave a value that is NaN or infinite. Check that its law "
+        "or drive is defined for every state that the run reaches."
+    ),
+    Status.NO_CONVERGENCE: (
+        "At t = {time:.6g} s, no step converged, however short; the largest load was on {culprit}. "
+        "Check whether the mechanism locks there, or a law or drive jumps."
+    ),
+    Status.TOO_MANY_STEPS: (
+        "At t = {time:.6g} s, the run needed more than max_steps = {amount:.0f}; the largest load "
+        "was on {culprit}. Raise max_steps, or use a longer step or a looser tolerance."
+    ),
+}
+_MODEL_FAULTS = (Status.INVALID_NUMBER, Status.CANNOT_ASSEMBLE, Status.CONFLICTING_VELOCITIES)
+
+
+class Fault(NamedTuple):
+    status: Any
+    culprit: Any  # the number of a rule if a number is invalid, and otherwise of a part
+    amount: Any
+
+
+class Ending(NamedTuple):
+    """The summary of a run. In a batch, each field has the batch's shape."""
+
+    fault: Fault
+    time: Any
+    steps: Any
+    rejected_steps: Any
+    newton_iterations: Any
+    should_log: Any
+
+
+class Names(NamedTuple):
+    """What a fault's `culprit` refers to."""
+
+    parts: Sequence[str]
+    rules: Sequence[str]
+
+    def explain(self, ending: Ending) -> str:
+        """In words: the first failure in a batch, or success if there is none."""
+        statuses = np.ravel(ending.fault.status)
+        first = np.argmax(statuses != Status.OK)
+        status, culprit, amount, time = (np.ravel(x)[first] for x in (*ending.fault, ending.time))
+        culprits = self.rules if status == Status.INVALID_NUMBER else self.parts
+        message = _MESSAGES[Status(status)].format(culprit=culprits[culprit], amount=amount, time=time)
+        if len(statuses) == 1 or status == Status.OK:
+            return message
+        return f"{np.count_nonzero(statuses)} of {len(statuses)} runs failed. Run {first}: {message}"
+
+    def error(self, ending: Ending) -> Exception:
+        kind = ModelError if int(ending.fault.status) in _MODEL_FAULTS else SimulationError
+        return kind(self.explain(ending))
+
+    def log_failure(self, ending: Ending) -> None:
+        if np.any(ending.should_log & (ending.fault.status != Status.OK)):
+            _logger.warning("%s Its results are NaN from there on.", self.explain(ending))

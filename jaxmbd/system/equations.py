@@ -1,0 +1,195 @@
+"""The equations of motion of a model, on flat arrays of coordinates."""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxmbd.core import paths
+from jaxmbd.core.errors import ModelError
+from jaxmbd.core.frames import Offset, Pose, Twist
+from jaxmbd.core.protocols import Clock, Marker, Response
+from jaxmbd.core.vectors import Array, join, split
+from jaxmbd.system.model import GROUND, Model
+
+
+class Motion(NamedTuple):
+    """Everything that describes the mechanism at one instant."""
+
+    position: Array
+    velocity: Array
+    acceleration: Array
+    multipliers: Array
+    law_states: Array
+
+
+class Layout(NamedTuple):
+    """How many entries each body, or each connection, has in the flat arrays."""
+
+    positions: tuple[int, ...]
+    velocities: tuple[int, ...]
+    constraints: tuple[int, ...] = ()
+    law_states: tuple[int, ...] = ()
+
+
+class Residuals(NamedTuple):
+    force: Array  # inertia, less every load and reaction
+    position_errors: Array
+    velocity_errors: Array
+    responses: dict[str, Response]
+    trial_reaction: Array  # the transposed constraint Jacobian times the trial multipliers
+
+
+class System(eqx.Module):
+    """A model with its coordinates numbered. Time is counted from `start_time`.
+
+    The methods that the solver reuses are jitted, so that each is traced and differentiated once.
+    """
+
+    model: Model
+    start_time: Array
+    layout: Layout = eqx.field(static=True)
+
+    @classmethod
+    def of(cls, model: Model, start_time: Array) -> Self:
+        bodies, space = model.bodies.values(), model.space
+        positions = [body.initial_position(space) for body in bodies]
+        velocities = tuple(len(body.is_angular(space)) for body in bodies)
+        layout = Layout(tuple(map(len, positions)), velocities)
+        offsets = cls(model, start_time, layout).offsets(join(positions))
+        placed = {name: part.as_placed(offsets[name]) for name, part in model.connections.items()}
+        clock = Clock(start_time, jnp.zeros(()))
+        layout = layout._replace(
+            constraints=tuple(len(c.constraint_errors(offsets[n], clock)) for n, c in placed.items()),
+            law_states=tuple(len(part.state_scales()) for part in placed.values()),
+        )
+        model = paths.with_children(model, {"contents": model.contents | placed})
+        return cls(model, start_time, layout)
+
+    # Flat arrays and their pieces
+
+    def by_body(self, flat: Array, sizes: tuple[int, ...]) -> dict[str, Array]:
+        return dict(zip(self.model.bodies, split(flat, sizes), strict=True))
+
+    def by_connection(self, flat: Array, sizes: tuple[int, ...]) -> dict[str, Array]:
+        return dict(zip(self.model.connections, split(flat, sizes), strict=True))
+
+    def _over_bodies(self, method: str, position: Array, *rates: Array) -> Array:
+        """Call a method of every body on its own coordinates, and join the results."""
+        pieces = [self.by_body(position, self.layout.positions)]
+        pieces += [self.by_body(rate, self.layout.velocities) for rate in rates]
+        return join(
+            [
+                getattr(body, method)(*(piece[name] for piece in pieces), self.model.space)
+                for name, body in self.model.bodies.items()
+            ]
+        )
+
+    # Kinematics
+
+    def initial_position(self) -> Array:
+        return join([body.initial_position(self.model.space) for body in self.model.bodies.values()])
+
+    @jax.jit
+    def displaced(self, position: Array, increment: Array) -> Array:
+        return self._over_bodies("displaced", position, increment)
+
+    def moving(self, function: Callable[[Array], Any], position: Array, velocity: Array) -> Any:
+        """A function of the position, and its rate of change."""
+        still = jnp.zeros_like(velocity)
+        position_rate = jax.jvp(lambda by: self.displaced(position, by), (still,), (velocity,))[1]
+        return jax.jvp(function, (position,), (position_rate,))
+
+    def poses(self, position: Array, frames: Collection[str]) -> dict[str, Pose]:
+        contents, space = self.model.contents, self.model.space
+        own = self.by_body(position, self.layout.positions)
+
+        def pose(frame: str) -> Any:
+            owner, _, marker = frame.partition(".")
+            if owner == GROUND:
+                return (contents[GROUND][marker] if marker else Marker()).placed_pose(space)
+            return contents[owner].pose(own[owner], marker or None, space)
+
+        return {frame: pose(frame) for frame in frames}
+
+    def twists(self, position: Array, velocity: Array, frames: Collection[str]) -> dict[str, Twist]:
+        poses, rates = self.moving(lambda at: self.poses(at, frames), position, velocity)
+        return {frame: pose.twist(rates[frame]) for frame, pose in poses.items()}
+
+    @jax.jit
+    def offsets(self, position: Array) -> dict[str, Offset]:
+        connections = self.model.connections
+        frames = dict.fromkeys(end for part in connections.values() for end in part.ends())
+        poses = self.poses(position, frames)
+        return {
+            name: Offset.between(*(poses[end] for end in part.ends()))
+            for name, part in connections.items()
+        }
+
+    def constraint_errors(self, offsets: Mapping[str, Offset], time: Array) -> Array:
+        clock, connections = Clock(self.start_time, time), self.model.connections.items()
+        return join([part.constraint_errors(offsets[name], clock) for name, part in connections])
+
+    @jax.jit
+    def kinematics(self, position: Array, velocity: Array, time: Array) -> tuple[Any, Any]:
+        """The connections' twists and the velocity errors; their offsets and the position errors."""
+        offsets, rates = self.moving(self.offsets, position, velocity)
+        errors, error_rates = jax.jvp(self.constraint_errors, (offsets, time), (rates, 1.0))
+        twists = {name: offset.twist(rates[name]) for name, offset in offsets.items()}
+        return (twists, error_rates), (offsets, errors)
+
+    # Dynamics
+
+    @jax.jit
+    def inertial_force(self, position: Array, velocity: Array, acceleration: Array) -> Array:
+        return self._over_bodies("inertial_force", position, velocity, acceleration)
+
+    def momentum(self, position: Array, velocity: Array) -> Array:
+        """The mass matrix times `velocity`."""
+        return self.inertial_force(position, jnp.zeros_like(velocity), velocity)
+
+    def potential_energy(self, position: Array) -> Array:
+        model, pieces = self.model, self.by_body(position, self.layout.positions)
+        gravity = model.space.vector(model.contents["gravity"])
+        bodies = model.bodies.items()
+        return join([b.potential_energy(pieces[n], gravity, model.space) for n, b in bodies]).sum()
+
+    def _responses(self, offsets: Any, twists: Any, motion: Motion, time: Array) -> dict[str, Response]:
+        clock = Clock(self.start_time, time)
+        states = self.by_connection(motion.law_states, self.layout.law_states)
+        reactions = self.by_connection(-motion.multipliers, self.layout.constraints)
+        responses = {}
+        for name, part in self.model.connections.items():
+            try:
+                response = part.respond(offsets[name], twists[name], states[name], clock)
+            except ModelError as error:
+                raise ModelError(f"{name}: {error}") from None
+            signals = {**response.signals, **part.reaction_signals(reactions[name])}
+            responses[name] = response._replace(signals=signals)
+        return responses
+
+    @jax.jit
+    def residuals(self, motion: Motion, time: Array, trial_multipliers: Array) -> Residuals:
+        """By virtual power, generalised forces are the transpose of the map to velocities."""
+        position, velocity, acceleration, multipliers, _ = motion
+
+        def rates(velocity: Array) -> Any:
+            connection_rates, geometry = self.kinematics(position, velocity, time)
+            power = self.moving(self.potential_energy, position, velocity)[1]
+            return (*connection_rates, power), geometry
+
+        (twists, velocity_errors, _), pull, (offsets, errors) = jax.vjp(rates, velocity, has_aux=True)
+        responses = self._responses(offsets, twists, motion, time)
+        loads = {name: Twist(-r.force, -r.torque) for name, r in responses.items()}
+        force = self.inertial_force(position, velocity, acceleration)
+        force += pull((loads, multipliers, 1.0))[0]
+        unloaded = jax.tree.map(lambda load: np.zeros(load.shape), loads)
+        (trial_reaction,) = pull((unloaded, trial_multipliers, 0.0))
+        return Residuals(force, errors, velocity_errors, responses, trial_reaction)
+
+    def respond(self, motion: Motion, time: Array) -> dict[str, Response]:
+        # Through `residuals`, whose trace is cached; whatever is not needed is dropped later.
+        return dict(self.residuals(motion, time, motion.multipliers).responses)
