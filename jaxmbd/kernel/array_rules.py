@@ -67,10 +67,6 @@ def _shift_right(x: Node, places: Node) -> Node:
 _SCALAR_RULES: dict[str, Callable[..., Node]] = {
     **{name: functools.partial(_library, name) for name in LIBRARY_FUNCTIONS},
     **{name: functools.partial(apply, name) for name in ("sqrt", "floor", "ceil", "rem", "xor")},
-    "add": graph.add,
-    "add_any": graph.add,
-    "sub": lambda a, b: graph.add(a, graph.negate(b)),
-    "mul": graph.multiply,
     "div": graph.divide,
     "neg": graph.negate,
     "max": graph.maximum,
@@ -112,6 +108,26 @@ def _elementwise_rule(function: Callable[..., Node]) -> Rule:
     return lambda result, *arrays, **_: elementwise(function, *arrays)
 
 
+def _add(result: Any, a: Nodes, b: Nodes, **_: Any) -> Nodes:
+    return _where_needed(graph.add, a, b, b != graph.constant(0, result.dtype), otherwise=a)
+
+
+def _subtract(result: Any, a: Nodes, b: Nodes) -> Nodes:
+    return _where_needed(operator.sub, a, b, b != graph.constant(0, result.dtype), otherwise=a)
+
+
+def _multiply(result: Any, a: Nodes, b: Nodes, **_: Any) -> Nodes:
+    zero = graph.constant(0, result.dtype)
+    return _where_needed(graph.multiply, a, b, (a != zero) & (b != zero), otherwise=zero)
+
+
+def _where_needed(function: Any, a: Nodes, b: Nodes, needed: Any, otherwise: Any) -> Nodes:
+    """Most of a Jacobian is zero. NumPy passes over those entries far faster than Python."""
+    results = np.empty(np.broadcast(a, b).shape, object)
+    results[...] = otherwise
+    return as_nodes(np.frompyfunc(function, 2, 1)(a, b, out=results, where=needed))
+
+
 def _reduce(combine: Callable[[Node, Node], Node], x: Nodes, axes: Any, empty: Node) -> Nodes:
     kept = [size for axis, size in enumerate(x.shape) if axis not in axes]
     terms = np.moveaxis(x, axes, range(len(axes))).reshape(-1 if x.size else 0, *kept)
@@ -151,7 +167,7 @@ def _dot_general(result: Any, left: Nodes, right: Nodes, dimension_numbers: Any,
         return _convert(result, x.transpose([*batched, *free, *summed]).reshape(sizes))
 
     left, right = map(arranged, (left, right), *dimension_numbers)
-    products = elementwise(graph.multiply, left[:, :, None], right[:, None])
+    products = _multiply(result, left[:, :, None], right[:, None])
     return _reduce(graph.add, products, [3], graph.constant(0, result.dtype)).reshape(result.shape)
 
 
@@ -182,6 +198,10 @@ def _pad(result: Any, x: Nodes, filler: Nodes, padding_config: Any) -> Nodes:
 ARRAY_RULES: dict[str, Rule] = {
     **{name: _elementwise_rule(function) for name, function in _SCALAR_RULES.items()},
     "integer_pow": lambda result, x, y: elementwise(lambda base: _integer_power(base, y), x),
+    "add": _add,
+    "add_any": _add,
+    "sub": _subtract,
+    "mul": _multiply,
     "round": _round,
     "convert_element_type": _convert,
     "reduce_sum": _reduction_rule(graph.add, 0),

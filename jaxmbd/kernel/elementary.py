@@ -1,7 +1,8 @@
 """Sine, cosine, exponential and logarithm as scalar expressions, good to a few units of rounding.
 
 A call to the C library would serve one SIMD lane at a time and spill every register round it.
-These run in all lanes at once and give the same bits with one lane as with eight.
+These run in all lanes at once and give the same bits with one lane as with eight. Angles must be
+below 2^50, beyond which a float64 cannot hold their phase in any case.
 """
 
 import functools
@@ -18,7 +19,6 @@ from jaxmbd.kernel.graph import (
     constant,
     convert,
     equal,
-    maximum,
     minimum,
     select,
 )
@@ -35,12 +35,11 @@ def _elementary(reference: np.ufunc) -> Callable[[Callable[[Node], Node]], Calla
     """Make a float64 formula serve float32 too, and leave constant arguments to NumPy."""
 
     def decorate(formula: Callable[[Node], Node]) -> Callable[[Node], Node]:
-        @functools.wraps(formula)
+        @functools.lru_cache(maxsize=64)  # a trace asks for the same sine many times over
         def function(x: Node) -> Node:
             if x.value is None:
                 return convert(formula(convert(x, FLOAT)), x.dtype)
-            with np.errstate(all="ignore"):
-                return x.like(reference(x.value))
+            return x.like(reference(x.value))
 
         return function
 
@@ -78,9 +77,7 @@ def log(x: Node) -> Node:
 
 def _sine(x: Node, quarter_turns: int) -> Node:
     angle, quadrant = _reduce(x, _HALF_PI)
-    # Beyond 2^52 neighbouring floats are a radian apart: no answer is right, but keep it bounded.
-    square = minimum(angle * angle, x.like(1))
-    angle = maximum(minimum(angle, x.like(1)), x.like(-1))
+    square = angle * angle
     sine = angle * _polynomial(square, [(-1) ** n / math.factorial(2 * n + 1) for n in range(8)])
     cosine = _polynomial(square, [(-1) ** n / math.factorial(2 * n) for n in range(9)])
     quadrant = quadrant + quarter_turns

@@ -28,6 +28,7 @@ _CALLS = {
 _IDENTITIES = ("copy", "stop_gradient", "name", "optimization_barrier", "device_put")
 
 
+@np.errstate(all="ignore")  # constants may well fold to NaN on a side that is never selected
 def fold(jaxpr: ClosedJaxpr) -> Procedure:
     """The scalar program that computes `jaxpr`. Raises `UnsupportedError` where there is none."""
     builder = Builder()

@@ -119,8 +119,7 @@ def apply(op: str, *args: Node, dtype: np.dtype | None = None) -> Node:
     """The node for ``op(*args)``, which has the type of its last argument unless told otherwise."""
     dtype = args[-1].dtype if dtype is None else dtype
     if args[0].value is not None and op in _EVALUATE and all(a.value is not None for a in args):
-        with np.errstate(all="ignore"):
-            return constant(_EVALUATE[op](*(a.dtype.type(a.value) for a in args)), dtype)
+        return constant(_EVALUATE[op](*(a.dtype.type(a.value) for a in args)), dtype)
     key = (op, dtype, *args)
     node = _interned.get(key)
     if node is None:

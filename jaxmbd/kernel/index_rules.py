@@ -99,6 +99,10 @@ def _slice(
 
 
 def _dynamic_slice(builder: Builder, result: Any, array: Value, *starts: Value, **_: Any) -> Nodes:
+    corner = [builder.registers(start).item().value for start in starts]
+    if None not in corner:  # the usual case in an unrolled loop, and much quicker to fold
+        first = np.clip(corner, 0, np.subtract(array.shape, result.shape))
+        return _slice(builder, result, array, first, first + result.shape, None)
     windows = windows_at(array.shape, dict(enumerate(map(builder.registers, starts))), result.shape)
     return read_windows(builder, array, windows, result.dtype)
 

@@ -202,15 +202,13 @@ class _Printer:
     def values(self, nodes: Iterable[Node]) -> list[str]:
         """The names of `nodes`, after computing whatever has not reached this block."""
         wanted = list(nodes)
-        missing: set[Node] = set()
-        pending = list(wanted)
-        while pending:
-            node = pending.pop()
-            if node not in self.names and node not in missing:
-                missing.add(node)
-                pending += node.args
-        for node in sorted(missing, key=lambda node: node.serial):
-            self.names[node] = self.expression(node, [self.names[arg] for arg in node.args])
+        pending = wanted[::-1]
+        while pending:  # depth first, which keeps fewer values waiting in registers
+            node = pending[-1]
+            if missing := [arg for arg in node.args if arg not in self.names]:
+                pending += sorted(missing, key=lambda node: -node.serial)
+            elif pending.pop() not in self.names:
+                self.names[node] = self.expression(node, [self.names[arg] for arg in node.args])
         return [self.names[node] for node in wanted]
 
     def expression(self, node: Node, args: list[str]) -> str:

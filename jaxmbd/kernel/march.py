@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxmbd.kernel.passes import StepsOf, adjoint_pass, forward_pass, tangent_pass
-from jaxmbd.kernel.program import Arrays, Backend, Batch, Program
-from jaxmbd.kernel.recurrence import Rebuild, Recurrence, trace_steps
+from jaxmbd.kernel.passes import Checkpoints, StepsOf, adjoint_pass, forward_pass, tangent_pass
+from jaxmbd.kernel.program import Arrays, Backend, Batch, Program, Wanted
+from jaxmbd.kernel.recurrence import Rebuild, Recurrence, Steps, trace_steps
+from jaxmbd.kernel.tables import empty_tables
 
 
 class March(NamedTuple):
@@ -36,31 +37,10 @@ def march(
     `report` is called on the host after each native call, with the summaries of the whole batch.
     """
     operands, rebuild = trace_steps(recurrence, targets)
-    steps = rebuild(operands)
-    kinds = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in operands]
-    loop = _Loop(rebuild, kinds, steps.start.result[0], steps.conclude.result, backend, report)
-    program = _Forward(loop, keep_checkpoints=False)
-    structure = jax.tree.structure((*loop.state, loop.summary))
-    samples, memory, summary = structure.unflatten(program(*operands))
+    program = _Forward(rebuild, operands, backend, report)
+    outputs = program(*operands, wanted=program.results)
+    samples, memory, summary = program.result_structure.unflatten(outputs)
     return March(samples, memory, summary, program.backend)
-
-
-class _Loop(NamedTuple):
-    """What the three programs of one loop share. It holds no tracers, so caches may keep it."""
-
-    rebuild: Rebuild
-    operands: list[jax.ShapeDtypeStruct]
-    state: Any
-    summary: Any
-    backend: Backend | None
-    report: Callable[[Any], None]
-
-    def steps_of(self, operands: Sequence[Any], moving: Sequence[int]) -> StepsOf:
-        def steps(values: list[jax.Array]) -> Any:
-            replaced = dict(zip(moving, values, strict=True))
-            return self.rebuild([replaced.get(i, x) for i, x in enumerate(operands)])
-
-        return steps
 
 
 def _present(arrays: Arrays) -> tuple[int, ...]:
@@ -68,74 +48,107 @@ def _present(arrays: Arrays) -> tuple[int, ...]:
 
 
 class _Forward(Program):
-    def __init__(self, loop: _Loop, keep_checkpoints: bool):
-        def run(*operands: jax.Array) -> Arrays:
-            *results, checkpoints = forward_pass(loop.rebuild(operands), keep_checkpoints)
-            self.checkpoints = jax.eval_shape(lambda: checkpoints)
-            return jax.tree.leaves((results, checkpoints))
+    """Gives the results, then the checkpoints. It holds no tracers, so JAX's caches may keep it."""
 
-        super().__init__(run, loop.operands, loop.backend)
-        self._loop = loop._replace(backend="xla") if self.backend == "xla" else loop
-        self._recording = self if keep_checkpoints else None
+    def __init__(
+        self,
+        rebuild: Rebuild,
+        operands: Arrays,
+        backend: Backend | None,
+        report: Callable[[Any], None],
+    ):
+        steps = rebuild(operands)
+        (sample, memory), summary = steps.start.result[0], steps.conclude.result
+        samples, checkpoints = jax.eval_shape(
+            lambda: (empty_tables(len(steps.targets), sample), Checkpoints.empty(steps))
+        )
+        results, self.result_structure = jax.tree.flatten((samples, memory, summary))
+        self.checkpoints, self.checkpoint_structure = jax.tree.flatten(checkpoints)
+        self.results = tuple(range(len(results)))
+        self.states = jax.tree.leaves((samples, memory))  # the results that have derivatives
+        self.reported = self.results[len(self.states) :]
+        self._rebuild, self._report, self._summary = rebuild, report, jax.tree.structure(summary)
         self._tangents: dict[tuple[int, ...], _Tangent] = {}
-        self._states = len(jax.tree.leaves(loop.state))
-        self.reported = range(self._states, self._states + len(jax.tree.leaves(loop.summary)))
+        inputs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in operands]
+        super().__init__(inputs, [*results, *self.checkpoints], backend)
+
+    def compute(self, *operands: jax.Array) -> Arrays:
+        return jax.tree.leaves(forward_pass(self._rebuild(operands)))
 
     def report(self, *outputs: np.ndarray) -> None:
-        self._loop.report(jax.tree.structure(self._loop.summary).unflatten(outputs))
+        self._report(self._summary.unflatten(outputs))
 
-    def jvp(self, operands: Arrays, tangents: Arrays, batch: Batch) -> tuple[Arrays, Arrays]:
-        if self._recording is self:  # the checkpoints have no derivative to give
-            return super().jvp(operands, tangents, batch)
-        self._recording = self._recording or _Forward(self._loop, keep_checkpoints=True)
+    def jvp(
+        self, operands: Arrays, tangents: Arrays, batch: Batch, wanted: Wanted
+    ) -> tuple[Arrays, Arrays]:
+        if max(wanted) >= len(self.results):  # checkpoints are wanted only by a first derivative
+            return super().jvp(operands, tangents, batch, wanted)
         moving = _present(tangents)
         if moving not in self._tangents:
-            self._tangents[moving] = _Tangent(self._loop, self._recording.checkpoints, moving)
-        outputs = self._recording(*operands, batch=batch)
-        count = len(self.jaxpr.out_avals)
-        linear = [tangents[i] for i in moving]
-        derivatives = self._tangents[moving](*operands, *outputs[count:], *linear, batch=batch)
-        return outputs[:count], derivatives + [None] * len(self.reported)
+            self._tangents[moving] = _Tangent(self, moving)
+        outputs = self(*operands, batch=batch)
+        known = (*operands, *outputs[len(self.results) :])
+        derivatives = self._tangents[moving](*known, *(tangents[i] for i in moving), batch=batch)
+        derivatives += [None] * len(self.reported)
+        return [outputs[i] for i in wanted], [derivatives[i] for i in wanted]
+
+    @property
+    def derivative_backend(self) -> Backend | None:
+        return "xla" if self.backend == "xla" else self._requested_backend
+
+    def steps_of(self, operands: Sequence[Any], moving: Sequence[int]) -> tuple[StepsOf, Arrays]:
+        """The steps as a function of the `moving` operands, and the values of those."""
+
+        def steps(values: list[jax.Array]) -> Steps:
+            replaced = dict(zip(moving, values, strict=True))
+            return self._rebuild([replaced.get(i, x) for i, x in enumerate(operands)])
+
+        return steps, [operands[i] for i in moving]
 
 
 class _Tangent(Program):
     """Takes the operands, the checkpoints (for its transpose) and the `moving` tangents."""
 
-    def __init__(self, loop: _Loop, checkpoints: Any, moving: tuple[int, ...]):
-        def run(*arguments: jax.Array) -> Arrays:
-            operands, tangents = arguments[: len(loop.operands)], arguments[len(self._known) :]
-            steps_of = loop.steps_of(operands, moving)
-            return jax.tree.leaves(tangent_pass(steps_of, [operands[i] for i in moving], [*tangents]))
+    def __init__(self, forward: _Forward, moving: tuple[int, ...]):
+        self.forward, self.moving = forward, moving
+        self.known = [*forward.inputs, *forward.checkpoints]
+        self._adjoints: dict[tuple[int, ...], _Adjoint] = {}
+        inputs = [*self.known, *(forward.inputs[i] for i in moving)]
+        super().__init__(inputs, forward.states, forward.derivative_backend)
 
-        self._loop, self._checkpoints, self._moving = loop, checkpoints, moving
-        self._known = [*loop.operands, *jax.tree.leaves(checkpoints)]
-        self._adjoints: dict[tuple[int, ...], Program] = {}
-        super().__init__(run, [*self._known, *(loop.operands[i] for i in moving)], loop.backend)
+    def compute(self, *arguments: jax.Array) -> Arrays:
+        operands, tangents = arguments[: len(self.forward.inputs)], arguments[len(self.known) :]
+        steps_of, moving = self.forward.steps_of(operands, self.moving)
+        return jax.tree.leaves(tangent_pass(steps_of, moving, list(tangents)))
 
     def transpose(self, operands: Arrays, cotangents: Arrays, batch: Batch) -> Arrays:
-        known, seeded = operands[: len(self._known)], _present(cotangents)
+        known, seeded = operands[: len(self.known)], _present(cotangents)
         if not seeded:
             return [None] * len(operands)
         if seeded not in self._adjoints:
-            self._adjoints[seeded] = self._adjoint(seeded)
+            self._adjoints[seeded] = _Adjoint(self, seeded)
         results = self._adjoints[seeded](*known, *(cotangents[i] for i in seeded), batch=batch)
         return [None] * len(known) + results
 
-    def _adjoint(self, seeded: tuple[int, ...]) -> Program:
-        loop, outputs = self._loop, self.jaxpr.out_avals
+
+class _Adjoint(Program):
+    """Takes the operands, the checkpoints and the cotangents of the `seeded` results."""
+
+    def __init__(self, tangent: _Tangent, seeded: tuple[int, ...]):
+        self._tangent, self._seeded = tangent, seeded
+        inputs = [*tangent.known, *(tangent.outputs[i] for i in seeded)]
+        outputs = tangent.inputs[len(tangent.known) :]
+        super().__init__(inputs, outputs, tangent.forward.derivative_backend)
+
+    def compute(self, *arguments: jax.Array) -> Arrays:
+        forward, known = self._tangent.forward, len(self._tangent.known)
+        operands, stored = arguments[: len(forward.inputs)], arguments[len(forward.inputs) : known]
+        seeds = dict(zip(self._seeded, arguments[known:], strict=True))
         # The targets are the last operand. Their cotangent is a table, not a running sum.
-        summed = [i for i in self._moving if i != len(loop.operands) - 1]
-
-        def run(*arguments: jax.Array) -> Arrays:
-            operands = arguments[: len(loop.operands)]
-            stored = arguments[len(operands) : len(self._known)]
-            seeds = dict(zip(seeded, arguments[len(self._known) :], strict=True))
-            sums, targets = adjoint_pass(
-                loop.steps_of(operands, summed),
-                [operands[i] for i in summed],
-                jax.tree.structure(self._checkpoints).unflatten(stored),
-                [seeds.get(i) for i in range(len(outputs))],
-            )
-            return [*sums, targets][: len(self._moving)]
-
-        return Program(run, [*self._known, *(outputs[i] for i in seeded)], loop.backend)
+        summed = [i for i in self._tangent.moving if i != len(operands) - 1]
+        sums, targets = adjoint_pass(
+            *forward.steps_of(operands, summed),
+            forward.checkpoint_structure.unflatten(stored),
+            [seeds.get(i) for i in range(len(forward.states))],
+        )
+        return [*sums, targets][: len(self.outputs)]

@@ -39,20 +39,26 @@ class Checkpoints(NamedTuple):
     attempts: jax.Array  # of the whole run
     finished: jax.Array
 
+    @classmethod
+    def empty(cls, steps: Steps) -> "Checkpoints":
+        cursor = steps.begin(*steps.start.result)
+        return cls(empty_tables(CHECKPOINTS, cursor), jnp.int64(0), jnp.int64(0), jnp.bool_(False))
 
-def forward_pass(steps: Steps, keep_checkpoints: bool) -> tuple[Any, Any, Any, Checkpoints | None]:
-    """The samples at the targets, the last memory, the summary and the checkpoints."""
+
+def forward_pass(steps: Steps) -> tuple[Any, Any, Any, Checkpoints]:
+    """The samples at the targets, the last memory, the summary and the checkpoints.
+
+    Checkpoints that nobody wants cost nothing, since both compilers drop dead code.
+    """
     cursor = steps.begin(*steps.start())
     samples = _first_row(steps, cursor.state[0])
-    cursors = empty_tables(CHECKPOINTS, cursor) if keep_checkpoints else None
 
     def body(carry: Any, tables: Any, active: jax.Array) -> Any:
         (cursor, used, due), (samples, cursors) = carry, tables
-        if keep_checkpoints:
-            is_due = (cursor.attempts == due) & (used < CHECKPOINTS)
-            cursors = write_row(cursors, used, cursor, active & is_due)
-            gap = jnp.where(used < EVEN_CHECKPOINTS, TAPE_LENGTH, lax.div(due, LATE_GAP_DIVISOR))
-            used, due = used + is_due, jnp.where(is_due, due + gap, due)
+        is_due = (cursor.attempts == due) & (used < CHECKPOINTS)
+        cursors = write_row(cursors, used, cursor, active & is_due)
+        gap = jnp.where(used < EVEN_CHECKPOINTS, TAPE_LENGTH, lax.div(due, LATE_GAP_DIVISOR))
+        used, due = used + is_due, jnp.where(is_due, due + gap, due)
         after, attempt = steps.take(cursor)
         samples = write_row(samples, cursor.row, after.state[0], active & attempt.arrives)
         return (after, used, due), (samples, cursors)
@@ -61,10 +67,10 @@ def forward_pass(steps: Steps, keep_checkpoints: bool) -> tuple[Any, Any, Any, C
         lambda carry: steps.is_running(carry[0]),
         body,
         (cursor, jnp.int64(0), jnp.int64(0)),
-        (samples, cursors),
+        (samples, Checkpoints.empty(steps).cursors),
     )
     summary = steps.conclude(cursor.state, cursor.control, steps.target(cursor.row))
-    checkpoints = Checkpoints(cursors, used, cursor.attempts, cursor.alive) if cursors else None
+    checkpoints = Checkpoints(cursors, used, cursor.attempts, cursor.alive)
     return *_void_after_failure(samples, cursor.state[1], cursor), summary, checkpoints
 
 

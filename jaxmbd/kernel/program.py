@@ -5,18 +5,19 @@ to SIMD lanes and threads. Every operand has one leading axis for each batch axi
 where the runs share it.
 """
 
+import abc
 import functools
 import itertools
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
-from jax.extend.core import Primitive, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir, partial_eval
 
 from jaxmbd.kernel.flow import Procedure
@@ -26,44 +27,37 @@ from jaxmbd.kernel.machine import Kernel, simd_lanes
 
 Backend = Literal["native", "xla"]
 Batch = tuple[int, ...]
+Wanted = tuple[int, ...]  # the numbers of some outputs
 Arrays = list[Any]  # among derivatives, None stands for zero
 
 
-class Program:
-    """A function from arrays to a list of arrays, traced once and compiled on demand.
+class Program(abc.ABC):
+    """A function from arrays to a list of arrays, which is traced and compiled when first needed.
 
-    With `backend=None` it runs natively on a CPU if it can. Subclasses supply derivatives.
+    With `backend=None` it runs natively on a CPU if it can.
     """
 
     reported: Sequence[int] = ()  # the outputs that `report` receives
 
-    def __init__(
-        self, function: Callable[..., Arrays], examples: Sequence[Any], backend: Backend | None
-    ):
-        self.jaxpr = jax.make_jaxpr(function)(*examples)
-        self._procedure: Procedure | None = None
-        self._kernels: dict[tuple[tuple[int, ...], int], Kernel] = {}
-        if backend == "native" or (backend is None and jax.default_backend() == "cpu"):
-            try:
-                self._procedure = fold(self.jaxpr)
-            except UnsupportedError as error:
-                message = f"The native kernel does not support {error}."
-                if backend == "native":
-                    raise UnsupportedError(message) from None
-                warnings.warn(f"{message} Running on XLA, which is slower.", stacklevel=1)
+    def __init__(self, inputs: Sequence[Any], outputs: Sequence[Any], backend: Backend | None):
+        self.inputs, self.outputs, self._requested_backend = inputs, outputs, backend
+        self._kernels: dict[tuple[Wanted, int], Kernel] = {}
 
-    @property
-    def backend(self) -> Backend:
-        return "xla" if self._procedure is None else "native"
+    @abc.abstractmethod
+    def compute(self, *operands: jax.Array) -> Arrays:
+        """The outputs of one run, in plain JAX."""
 
-    def __call__(self, *operands: Any, batch: Batch = ()) -> Arrays:
-        wanted = tuple(range(len(self.jaxpr.out_avals)))
+    def __call__(self, *operands: Any, batch: Batch = (), wanted: Wanted | None = None) -> Arrays:
+        wanted = tuple(range(len(self.outputs))) if wanted is None else wanted
         return list(_program_p.bind(*operands, program=self, batch=batch, wanted=wanted))
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.backend})"
+        return type(self).__name__
 
-    def jvp(self, operands: Arrays, tangents: Arrays, batch: Batch) -> tuple[Arrays, Arrays]:
+    def jvp(
+        self, operands: Arrays, tangents: Arrays, batch: Batch, wanted: Wanted
+    ) -> tuple[Arrays, Arrays]:
+        """The `wanted` outputs and their tangents."""
         raise NotImplementedError(
             "jaxmbd gives first derivatives of a run only. For curvature, use a Gauss-Newton "
             "matrix from jax.jacfwd, or differences of jax.grad."
@@ -73,10 +67,32 @@ class Program:
         """Cotangents of the operands that the program is linear in, which are given as None."""
         raise NotImplementedError(f"{self} is not linear.")
 
-    def report(self, *outputs: np.ndarray) -> None:
+    def report(self, *outputs: np.ndarray) -> None:  # noqa: B027
         """Called on the host after each native call. It must not call JAX."""
 
-    def kernel(self, wanted: tuple[int, ...], lanes: int) -> Kernel:
+    @property
+    def backend(self) -> Backend:
+        return "xla" if self._procedure is None else "native"
+
+    @functools.cached_property
+    def jaxpr(self) -> ClosedJaxpr:
+        return jax.make_jaxpr(self.compute)(*self.inputs)
+
+    @functools.cached_property
+    def _procedure(self) -> Procedure | None:
+        requested = self._requested_backend
+        if requested == "xla" or (requested is None and jax.default_backend() != "cpu"):
+            return None
+        try:
+            return fold(self.jaxpr)
+        except UnsupportedError as error:
+            message = f"The native kernel does not support {error}."
+            if requested == "native":
+                raise UnsupportedError(message) from None
+            warnings.warn(f"{message} Running on XLA, which is slower.", stacklevel=1)
+            return None
+
+    def kernel(self, wanted: Wanted, lanes: int) -> Kernel:
         assert self._procedure is not None
         if (wanted, lanes) not in self._kernels:
             self._kernels[wanted, lanes] = Kernel(self._procedure, wanted, lanes)
@@ -88,8 +104,8 @@ _program_p.multiple_results = True
 
 
 @_program_p.def_abstract_eval
-def _result_kinds(*_: Any, program: Program, batch: Batch, wanted: tuple[int, ...]) -> list[Any]:
-    kinds = program.jaxpr.out_avals
+def _result_kinds(*_: Any, program: Program, batch: Batch, wanted: Wanted) -> list[Any]:
+    kinds = program.outputs
     return [jax.core.ShapedArray(batch + kinds[i].shape, kinds[i].dtype) for i in wanted]
 
 
@@ -102,7 +118,7 @@ def _run_eagerly(*operands: Any, **parameters: Any) -> Arrays:
         return list(_bind_compiled(*operands, **parameters))
 
 
-def _run_on_xla(*operands: Any, program: Program, batch: Batch, wanted: tuple[int, ...]) -> Arrays:
+def _run_on_xla(*operands: Any, program: Program, batch: Batch, wanted: Wanted) -> Arrays:
     if not batch:
         results = jaxpr_as_fun(program.jaxpr)(*operands)
         return [results[i] for i in wanted]
@@ -112,7 +128,7 @@ def _run_on_xla(*operands: Any, program: Program, batch: Batch, wanted: tuple[in
     return jax.vmap(inner, tuple(axes), axis_size=batch[0])(*arguments)
 
 
-def _run_on_cpu(*operands: Any, program: Program, batch: Batch, wanted: tuple[int, ...]) -> Arrays:
+def _run_on_cpu(*operands: Any, program: Program, batch: Batch, wanted: Wanted) -> Arrays:
     if program.backend == "xla":
         return _run_on_xla(*operands, program=program, batch=batch, wanted=wanted)
     # Compiled here, while lowering: a callback that reaches back into JAX can deadlock.
@@ -139,21 +155,19 @@ def _none_if_zero(derivative: Any) -> Any:
     return None if isinstance(derivative, ad.Zero) else derivative
 
 
-def _jvp(operands: Arrays, tangents: Arrays, *, program: Program, batch: Batch, wanted: Any) -> Any:
-    results, derivatives = program.jvp(list(operands), [*map(_none_if_zero, tangents)], batch)
-    return [results[i] for i in wanted], [
-        ad.Zero(jax.typeof(results[i]).to_tangent_aval())
-        if derivatives[i] is None
-        else derivatives[i]
-        for i in wanted
+def _jvp(operands: Arrays, tangents: Arrays, *, program: Program, batch: Batch, wanted: Wanted) -> Any:
+    results, derivatives = program.jvp(list(operands), [*map(_none_if_zero, tangents)], batch, wanted)
+    return results, [
+        ad.Zero(jax.typeof(result).to_tangent_aval()) if derivative is None else derivative
+        for result, derivative in zip(results, derivatives, strict=True)
     ]
 
 
-def _transpose(cotangents: Any, *operands: Any, program: Program, batch: Batch, wanted: Any) -> Any:
+def _transpose(cotangents: Any, *operands: Any, program: Program, batch: Batch, wanted: Wanted) -> Any:
     by_output = dict(zip(wanted, map(_none_if_zero, cotangents), strict=True))
     results = program.transpose(
         [None if ad.is_undefined_primal(x) else x for x in operands],
-        [by_output.get(i) for i in range(len(program.jaxpr.out_avals))],
+        [by_output.get(i) for i in range(len(program.outputs))],
         batch,
     )
 

@@ -59,15 +59,15 @@ def _position_errors(system: System, position: Array) -> tuple[Array, dict[str, 
 
 def _assemble_position(system: System, scales: Scales) -> tuple[Array, Array]:
     """The joints close; then loose joints are centred; then angles, then origins, stay as given."""
-    guess, count = system.initial_position(), len(scales.is_angular)
-    holds = np.eye(count)[np.argsort(~scales.is_angular, kind="stable")]
+    guess, count = system.initial_position(), len(system.is_angular)
+    holds = np.eye(count)[np.argsort(~system.is_angular, kind="stable")]
 
     def conditions(system: System, guess: Array, shift: Array) -> Array:
         errors, starts = _position_errors(system, system.displaced(guess, shift))
         return join([errors, *starts.values(), dot(holds, shift)])
 
     def newton_step(jacobian: Array, errors: Array) -> Array:
-        metric = np.eye(count) * jnp.where(scales.is_angular, scales.size**2, 1.0)
+        metric = np.eye(count) * jnp.where(system.is_angular, scales.size**2, 1.0)
         redundancy = np.repeat([REDUNDANCY, _POOR_HOLD], [len(errors) - count, count])
         return solve_constrained(metric, jacobian, jnp.zeros(count), -errors, redundancy)[0]
 
@@ -80,7 +80,7 @@ def _assemble_position(system: System, scales: Scales) -> tuple[Array, Array]:
     def iterate(carry: Any) -> Any:
         shift, _, iterations = carry
         step = newton_step(*linearised(shift))
-        turn = jnp.max(jnp.abs(step) * scales.is_angular)
+        turn = jnp.max(jnp.abs(step) * system.is_angular)
         is_moving = jnp.max(jnp.abs(step) * scales.levers) > 1e-9 * scales.size
         return shift + step / jnp.maximum(turn / _MAX_TURN, 1), is_moving, iterations + 1
 
@@ -88,8 +88,8 @@ def _assemble_position(system: System, scales: Scales) -> tuple[Array, Array]:
         lambda carry: carry[1] & (carry[2] < _MAX_ITERATIONS), iterate, (jnp.zeros(count), True, 0)
     )
     # The iterations carry no derivative. One more step gives it, by the implicit function theorem.
-    shift += newton_step(linearised(shift)[0], conditions(system, guess, shift))
-    position = system.displaced(guess, shift)
+    last_step = newton_step(linearised(shift)[0], conditions(system, guess, shift))
+    position = system.displaced(guess, shift + (last_step - lax.stop_gradient(last_step)))
 
     errors, starts = lax.stop_gradient(_position_errors(system, position))
     gaps = system.by_connection(

@@ -3,7 +3,7 @@
 Steps land exactly on the output times, so every stored motion satisfies the equations.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +12,7 @@ from jax import lax
 
 from jaxmbd.core.vectors import Array, join
 from jaxmbd.kernel.recurrence import Attempt
+from jaxmbd.kernel.tables import choose
 from jaxmbd.kernel.tracing import trace
 from jaxmbd.solve.assembly import assemble
 from jaxmbd.solve.newton import implicit_root
@@ -43,7 +44,7 @@ class Control(NamedTuple):
     """The part of a run's state that has no derivative."""
 
     step_limit: Array
-    trend: Array  # how the unknowns changed over the last step
+    trend: Motion  # its change over the last step
     fault: Fault
     steps: Array
     rejected_steps: Array
@@ -55,26 +56,24 @@ class Choice(NamedTuple):
     root: Array
 
 
-class Integrator:
-    def __init__(
-        self,
-        system: System,
-        settings: Settings,
-        duration: Array,
-        peak_names: Sequence[str],
-        validity: Sequence[Any],
-        should_log: Array,
-    ):
-        self.system, self.settings, self.duration = system, settings, duration
-        self.peak_names, self.validity, self.should_log = peak_names, validity, should_log
-        self.scales = Scales.of(system)
-        self.method = settings.method.coefficients()
+class Integrator(NamedTuple):
+    """What it derives from the model is a property, so that it is computed inside the kernel."""
+
+    system: System
+    settings: Settings
+    duration: Array
+    peak_names: Sequence[str]
+    validity: Callable[[], Array]  # whether each rule on the numbers holds
+    should_log: Array
+
+    @property
+    def scales(self) -> Scales:
+        return Scales.of(self.system)
 
     def start(self) -> tuple[State, Control, Array]:
         motion, faults = assemble(self.system, self.scales)
         zero, no_count = jnp.zeros(()), jnp.int64(0)
-        responses = self.system.respond(motion, zero)
-        slopes = join([responses[name].state_rate for name in self.system.model.connections])
+        slopes = self.system.residuals(motion, zero, motion.multipliers).law_rates
         history = History(zero, zero, jnp.zeros_like(motion.acceleration), slopes)
         state = (motion, Memory(history, self._magnitudes(motion, zero)))
 
@@ -87,14 +86,14 @@ class Integrator:
             (Status.NOT_FINITE, join([~is_finite])),
             (Status.CONFLICTING_VELOCITIES, faults.velocity),
             (Status.CANNOT_ASSEMBLE, faults.position),
-            (Status.INVALID_NUMBER, join([~jnp.stack(self.validity)])),
+            (Status.INVALID_NUMBER, join([~self.validity()])),
         ):
             amounts = lax.stop_gradient(amounts)
             found = Fault(jnp.int64(status), jnp.argmax(amounts), jnp.max(amounts))
-            fault = jax.tree.map(jax.tree_util.Partial(jnp.where, found.amount > 0), found, fault)
+            fault = choose(found.amount > 0, found, fault)
 
         first_step = jnp.asarray(_FIRST * self.duration if fixed_step is None else fixed_step)
-        trend = jnp.zeros(sum(self._step(state, zero).unknown_sizes))
+        trend = jax.tree.map(jnp.zeros_like, motion)
         control = Control(first_step, trend, fault, no_count, no_count, no_count)
         return state, control, fault.status == Status.OK
 
@@ -103,8 +102,9 @@ class Integrator:
         remaining = target - history.time
         steps_to_target = jnp.maximum(jnp.ceil(remaining / control.step_limit - _NEGLIGIBLE), 1)
         step = self._step(state, remaining / steps_to_target)
-        root = step.solve(step.unchanged() + step.stretch * control.trend, self.scales)
-        is_good, step_limit = self._judge(step, root.value, root.converged, control.step_limit)
+        root = step.solve(step.predict(control.trend), self.scales)
+        reached, _ = step.outcome(root.value)
+        is_good, step_limit = self._judge(step, reached, root.converged, control.step_limit)
 
         is_there = remaining <= _NEGLIGIBLE * history.last_step
         moves, is_rejected = is_good & ~is_there, ~is_good & ~is_there
@@ -119,7 +119,7 @@ class Integrator:
         status = jnp.where(is_over, Status.OK, status)
         control = Control(
             jnp.where(is_there, control.step_limit, step_limit),
-            jnp.where(moves, root.value - step.unchanged(), control.trend),
+            choose(moves, jax.tree.map(jnp.subtract, reached, step.motion), control.trend),
             control.fault._replace(status=status.astype(jnp.int64)),
             steps,
             rejected_steps,
@@ -142,8 +142,8 @@ class Integrator:
         fault, time = control.fault, state[1].history.time
         has_started = control.steps + control.rejected_steps > 0
         step = self._step(state, 16 * control.step_limit)  # at least the step that last failed
-        ahead = step.outcome(step.unchanged())[0]
-        motion = jax.tree.map(jax.tree_util.Partial(jnp.where, has_started), ahead, state[0])
+        ahead = step.outcome(step.predict(control.trend))[0]
+        motion = choose(has_started, ahead, state[0])
         loads = self._loads(motion, jnp.where(has_started, time + step.size, time))
         is_broken = (fault.status == Status.NO_CONVERGENCE) & ~jnp.all(jnp.isfinite(loads))
         blame = Fault(
@@ -153,7 +153,7 @@ class Integrator:
         )
         is_at_run_time = fault.status >= Status.NOT_FINITE
         return Ending(
-            jax.tree.map(jax.tree_util.Partial(jnp.where, is_at_run_time), blame, fault),
+            choose(is_at_run_time, blame, fault),
             self.system.start_time + time,
             control.steps,
             control.rejected_steps,
@@ -162,15 +162,15 @@ class Integrator:
         )
 
     def _step(self, state: State, size: Array) -> Step:
-        return Step(self.system, self.method, state[0], state[1].history, size)
+        return Step(self.system, self.settings.method.coefficients(), state[0], state[1].history, size)
 
-    def _judge(self, step: Step, root: Array, converged: Array, limit: Array) -> tuple[Any, Any]:
+    def _judge(self, step: Step, reached: Motion, converged: Array, limit: Array) -> tuple[Any, Any]:
         """Whether to accept a step, and the longest that the next may be."""
         if self.settings.step is not None:
             restored = jnp.minimum(2 * limit, self.settings.step)
             return converged, jnp.where(converged, restored, step.size / 2)
         allowed = self.settings.tolerance * self.scales.resolution
-        excess = step.position_error(root, self.scales) / allowed
+        excess = step.position_error(reached, self.scales) / allowed
         # Whole rungs, so that rounding or a small change of parameter leaves the steps as they are.
         doublings = jnp.log2(_SAFETY) - jnp.log(excess) / (3 * jnp.log(2))
         doublings = jnp.floor(_RUNGS_PER_DOUBLING * doublings + 0.5) / _RUNGS_PER_DOUBLING

@@ -1,6 +1,6 @@
 """Newton's method for the unknowns of one step, and the derivative of the root that it finds.
 
-The unknowns come in two blocks: accelerations with their multipliers, and the small correction
+The unknowns come in two blocks: the dynamics with its multipliers, and the small shift
 that keeps the positions on the constraints. The second barely affects the first, so the matrix
 leaves that coupling out and each solve is refined against the whole system.
 """
@@ -26,13 +26,17 @@ Residual = Callable[[Array], Array]
 
 
 class Unknowns(NamedTuple):
-    """The vector that Newton solves for, in the order of elimination. Also holds its sizes."""
+    """The vector that Newton solves for, in the order of elimination. Also holds its sizes.
+
+    They are scaled to enter the velocity and the position with a factor of one. Many entries of
+    the matrix are then exactly one, and fold away.
+    """
 
     law_states: Any
-    acceleration: Any
+    kick: Any  # the share of the velocity that comes from the new acceleration
     multipliers: Any
-    correction: Any  # of the position, divided by the step squared
-    correction_multipliers: Any
+    shift: Any  # moves the position back on to the constraints
+    shift_multipliers: Any
 
 
 class NewtonMatrix(NamedTuple):
@@ -44,7 +48,7 @@ class NewtonMatrix(NamedTuple):
     @classmethod
     def of(cls, push: Residual, sizes: Unknowns) -> "NewtonMatrix":
         """Factorise the Jacobian of a residual, given its JVP."""
-        first = sizes.law_states + sizes.acceleration + sizes.multipliers
+        first = sizes.law_states + sizes.kick + sizes.multipliers
         jacobian = jax.vmap(push, out_axes=1)(np.eye(sum(sizes)))
         redundancy = np.repeat(Unknowns(0.0, 0.0, REDUNDANCY, 0.0, REDUNDANCY), sizes)
         dynamics = factorise(jacobian[:first, :first], redundancy[:first])

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -13,21 +14,20 @@ from jaxmbd.system.equations import System
 class Scales(NamedTuple):
     size: Array  # the reach of the largest body
     resolution: Array  # the smallest length that matters: the tightest clearance, or else `size`
-    is_angular: np.ndarray  # for each velocity coordinate
-    levers: Array  # how far a body's points move for each unit of that coordinate
+    levers: Array  # how far a body's points move for each unit of a velocity coordinate
     law_states: Array
 
-    @classmethod
-    def of(cls, system: System) -> "Scales":
+    @staticmethod
+    @jax.jit
+    def of(system: System) -> "Scales":
         model = lax.stop_gradient(system.model)
         bodies, connections = model.bodies.values(), model.connections.values()
         radii = [body.radius(model.space) for body in bodies]
         angular = [np.array(body.is_angular(model.space)) for body in bodies]
         size = jnp.max(join(radii))
-        return cls(
+        return Scales(
             size,
             jnp.min(join([size, *(part.play() for part in connections)])),
-            np.concatenate(angular),
             join([jnp.where(a, radius, 1.0) for a, radius in zip(angular, radii, strict=True)]),
             join([part.state_scales() for part in connections]),
         )

@@ -16,6 +16,7 @@ from jaxmbd.core.vectors import Array, Scalar
 from jaxmbd.kernel.graph import UnsupportedError
 from jaxmbd.kernel.march import march
 from jaxmbd.kernel.program import Backend
+from jaxmbd.kernel.tracing import trace
 from jaxmbd.solve.integrator import Integrator
 from jaxmbd.solve.methods import GeneralisedAlpha, Method
 from jaxmbd.solve.run import Record, Run
@@ -103,17 +104,22 @@ def _record(
     extra_peaks: tuple[str, ...],
     backend: Backend | None,
 ) -> Record:
-    all_checks = [*model.checks(), *checks(settings, "", model.space)]
-    names = Names(model.names, (*(check.rule for check in all_checks), f"{_TIMES_RULE}."))
-    validity = [check.requirement.holds for check in all_checks]
-    validity.append(jnp.all(jnp.isfinite(times)) & jnp.all(times[1:] > times[:-1]))
+    are_times_valid = jnp.all(jnp.isfinite(times)) & jnp.all(times[1:] > times[:-1])
+    rules = [f"{_TIMES_RULE}."]
+
+    def list_validity() -> Array:
+        found = [*model.checks(), *checks(settings, "", model.space)]
+        rules.extend(check.rule for check in found)
+        return jnp.stack([are_times_valid, *(check.requirement.holds for check in found)])
+
+    validity = trace(list_validity)
+    names = Names(model.names, tuple(rules))
     tracked = (f"{name}.{s}" for name, part in model.connections.items() for s in part.peak_signals)
     peak_names = [*dict.fromkeys([*tracked, *extra_peaks])]
 
     elapsed = times - times[0]
-    settings, duration = jax.lax.stop_gradient((settings, elapsed[-1]))
     system = System.of(model, times[0])
-    integrator = Integrator(system, settings, duration, peak_names, validity, should_log)
+    integrator = Integrator(system, settings, elapsed[-1], peak_names, validity, should_log)
     try:
         result = march(integrator, elapsed, backend=backend, report=names.log_failure)
     except UnsupportedError as error:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from jaxmbd.core.vectors import Array, join, split
 from jaxmbd.solve import newton
@@ -52,74 +51,85 @@ class Step(NamedTuple):
     def stretch(self) -> Array:
         return self.size / jnp.maximum(self.history.last_step, self.size / _MAX_STRETCH)
 
+    @property
+    def lead(self) -> Array:
+        """How much the new velocity changes for each unit of new acceleration."""
+        alpha_m, alpha_f, _, gamma = self.method
+        return self.size * (gamma * (1 - alpha_f) / (1 - alpha_m))
+
     def unknowns(self, flat: Array) -> Unknowns:
         return Unknowns(*split(flat, self.unknown_sizes))
 
+    @jax.jit
     def outcome(self, flat: Array) -> tuple[Motion, History]:
         """Where given values of the unknowns lead."""
         (alpha_m, alpha_f, beta, gamma), old, h = self.method, self.motion, self.size
         new = self.unknowns(flat)
-        # The lag is proportional to the step. Rescaling it keeps second order when that changes.
+        # The method weights accelerations of its own, `before` and `after` the step. Their lag
+        # is proportional to the step, and rescaling it keeps second order when that changes.
         before = old.acceleration + self.stretch * self.history.acceleration_lag
-        blended = (1 - alpha_f) * new.acceleration + alpha_f * old.acceleration
-        after = (blended - alpha_m * before) / (1 - alpha_m)
-        increment = h * old.velocity + h**2 * ((0.5 - beta) * before + beta * after + new.correction)
+        inherited = (alpha_f * old.acceleration - alpha_m * before) / (1 - alpha_m)
+        after = inherited + new.kick / (gamma * h)
+        velocity = old.velocity + h * ((1 - gamma) * before + gamma * inherited) + new.kick
+        coasted = h * old.velocity + h**2 * ((0.5 - beta) * before + beta * inherited)
+        increment = coasted + h * beta / gamma * new.kick + new.shift
         position = self.system.displaced(old.position, increment)
-        velocity = old.velocity + h * ((1 - gamma) * before + gamma * after)
-        slopes = (new.law_states - old.law_states) / h
+        acceleration, slopes = new.kick / self.lead, (new.law_states - old.law_states) / h
         return (
-            Motion(position, velocity, new.acceleration, new.multipliers, new.law_states),
-            History(self.history.time + h, h, after - new.acceleration, slopes),
+            Motion(position, velocity, acceleration, new.multipliers, new.law_states),
+            History(self.history.time + h, h, after - acceleration, slopes),
         )
 
     @jax.jit
     def __call__(self, flat: Array) -> Array:
-        """The residual: one block of rows for each block of unknowns, in the same unit."""
+        """The residual: one block of rows for each block of unknowns."""
         new, h = self.unknowns(flat), self.size
         motion, history = self.outcome(flat)
-        residuals = self.system.residuals(motion, history.time, new.correction_multipliers)
+        residuals = self.system.residuals(motion, history.time, new.shift_multipliers)
         slope_change = history.law_slopes - self.history.law_slopes
-        law_rates = history.law_slopes + slope_change * h / (h + self.history.last_step)
-        wanted_rates = [residuals.responses[name].state_rate for name in self.system.model.connections]
+        law_rates = history.law_slopes + slope_change * (h / (h + self.history.last_step))
+        # Any weight gives the same shift. This one gives its pivots the unit of the kick's.
+        resistance = self.lead / h**4 * self.system.momentum(motion.position, new.shift)
         rows = Unknowns(
-            law_states=h * (law_rates - join(wanted_rates)),
-            acceleration=residuals.force,
-            multipliers=residuals.velocity_errors / h,
-            correction=self.system.momentum(motion.position, new.correction) + residuals.trial_reaction,
-            correction_multipliers=residuals.position_errors / h**2,
+            law_states=law_rates - residuals.law_rates,
+            kick=residuals.force,
+            multipliers=residuals.velocity_errors,
+            shift=resistance + residuals.trial_reaction,
+            shift_multipliers=residuals.position_errors,
         )
         return join(rows)
 
-    def unchanged(self) -> Array:
-        """The unknowns if nothing changed over the step."""
-        _, _, acceleration, multipliers, law_states = self.motion
-        return join([law_states, acceleration, multipliers, 0 * acceleration, 0 * multipliers])
+    def predict(self, trend: Motion) -> Array:
+        """The unknowns if the motion goes on changing by `trend`, as it did over the last step."""
+        ahead = jax.tree.map(lambda now, change: now + self.stretch * change, self.motion, trend)
+        kick, sizes = self.lead * ahead.acceleration, self.unknown_sizes
+        no_shift = jnp.zeros(sizes.shift + sizes.shift_multipliers)
+        return join([ahead.law_states, kick, ahead.multipliers, no_shift])
 
     def solve(self, guess: Array, scales: Scales) -> Root:
-        h, motion = self.size, self.motion
         # No correction can be resolved that moves the positions or velocities by less than rounding.
-        extent = scales.size + jnp.max(jnp.abs(motion.position)) * jnp.maximum(scales.size, 1)
-        speed = jnp.max(jnp.abs(motion.velocity) * scales.levers)
-        noise = _ROUNDING * (extent / h**2 + speed / h) / scales.levers
+        extent = scales.size + jnp.max(jnp.abs(self.motion.position)) * jnp.maximum(scales.size, 1)
+        speed = jnp.max(jnp.abs(self.motion.velocity) * scales.levers)
+        noise = _ROUNDING * (extent / self.size + speed)
         blank = Unknowns(*map(jnp.zeros, self.unknown_sizes))
+        unit_kick = join(blank._replace(kick=1 / scales.levers))
 
         def is_settled(matrix: NewtonMatrix, value: Array, change: Array, remainder: Array) -> Array:
             allowed = newton.TOLERANCE**2 * matrix.squared_size(value)
-            allowed += matrix.squared_size(join(blank._replace(acceleration=noise)))
+            allowed += noise**2 * matrix.squared_size(unit_kick)
             law_change = jnp.abs(self.unknowns(change).law_states)
             law_size = jnp.abs(self.unknowns(value).law_states) + scales.law_states
-            gaps = h**2 * self.unknowns(remainder).correction_multipliers
             return (
                 (matrix.squared_size(change) < allowed)
                 & jnp.all(law_change <= newton.TOLERANCE * law_size)
-                & jnp.all(scales.is_closed(gaps, _GAP))
+                & jnp.all(scales.is_closed(self.unknowns(remainder).shift_multipliers, _GAP))
             )
 
         return newton.find_root(
             self, guess, self.unknown_sizes, is_settled=is_settled, max_iterations=_MAX_ITERATIONS
         )
 
-    def position_error(self, root: Array, scales: Scales) -> Array:
+    def position_error(self, reached: Motion, scales: Scales) -> Array:
         """An estimate of the largest distance by which the step puts any point wrong."""
-        jump = self.unknowns(root).acceleration - self.motion.acceleration
-        return self.size**2 / 12 * lax.reduce_max(jnp.abs(jump) * scales.levers, (0,))
+        jump = reached.acceleration - self.motion.acceleration
+        return self.size**2 / 12 * jnp.max(jnp.abs(jump) * scales.levers)

@@ -39,6 +39,7 @@ class Residuals(NamedTuple):
     force: Array  # inertia, less every load and reaction
     position_errors: Array
     velocity_errors: Array
+    law_rates: Array
     responses: dict[str, Response]
     trial_reaction: Array  # the transposed constraint Jacobian times the trial multipliers
 
@@ -87,6 +88,11 @@ class System(eqx.Module):
                 for name, body in self.model.bodies.items()
             ]
         )
+
+    @property
+    def is_angular(self) -> np.ndarray:
+        """For each velocity coordinate, whether it is in radians."""
+        return np.concatenate([b.is_angular(self.model.space) for b in self.model.bodies.values()])
 
     # Kinematics
 
@@ -188,7 +194,8 @@ class System(eqx.Module):
         force += pull((loads, multipliers, 1.0))[0]
         unloaded = jax.tree.map(lambda load: np.zeros(load.shape), loads)
         (trial_reaction,) = pull((unloaded, trial_multipliers, 0.0))
-        return Residuals(force, errors, velocity_errors, responses, trial_reaction)
+        law_rates = join([response.state_rate for response in responses.values()])
+        return Residuals(force, errors, velocity_errors, law_rates, responses, trial_reaction)
 
     def respond(self, motion: Motion, time: Array) -> dict[str, Response]:
         # Through `residuals`, whose trace is cached; whatever is not needed is dropped later.
