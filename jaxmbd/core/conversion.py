@@ -43,7 +43,9 @@ def as_float64(value: Any, path: str) -> Any:
     try:
         array = np.asarray(value).astype(np.float64, casting="same_kind")
     except (TypeError, ValueError):
-        raise ModelError(f"{path} must be a real number or an array of them, not {value!r}.") from None
+        raise ModelError(
+            f"{path} must be a real number or an array of them, not {value!r}."
+        ) from None
     array.flags.writeable = False
     return array
 

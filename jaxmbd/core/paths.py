@@ -37,8 +37,8 @@ def with_children(node: Node, changes: Mapping[str, Any]) -> Node:
     merged = {**children(node), **changes}
     kind: Any = type(node)
     if isinstance(node, dict):
-        return kind(merged)  # type: ignore[no-any-return]
-    return getattr(kind, "_make", kind)(merged.values())  # type: ignore[no-any-return]
+        return kind(merged)
+    return getattr(kind, "_make", kind)(merged.values())
 
 
 def walk(node: Any, path: str = "") -> Iterator[tuple[str, Any]]:
@@ -60,7 +60,9 @@ def look_up(root: Any, path: str) -> Any:
 
 def substitute(root: Node, path: str, value: Any) -> Node:
     name, _, rest = path.partition(".")
-    return with_children(root, {name: substitute(children(root)[name], rest, value) if rest else value})
+    return with_children(
+        root, {name: substitute(children(root)[name], rest, value) if rest else value}
+    )
 
 
 def _labels(sequence: Any) -> Any:

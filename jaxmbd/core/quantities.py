@@ -99,7 +99,9 @@ def declared(component: object) -> dict[str, Quantity]:
     if not isinstance(component, Component):
         return {}
     fields = dataclasses.fields(component)
-    return {field.name: field.metadata["quantity"] for field in fields if "quantity" in field.metadata}
+    return {
+        field.name: field.metadata["quantity"] for field in fields if "quantity" in field.metadata
+    }
 
 
 class Check(NamedTuple):

@@ -109,7 +109,9 @@ class SpatialRotation(Rotation):
         is_small = square < 1e-6  # the series is exact to rounding here, and smooth at zero
         half_angle = jnp.sqrt(jnp.where(is_small, 1.0, square))
         cosine = jnp.where(is_small, 1 - square / 2 + square**2 / 24, jnp.cos(half_angle))
-        sinc = jnp.where(is_small, 1 - square / 6 + square**2 / 120, jnp.sin(half_angle) / half_angle)
+        sinc = jnp.where(
+            is_small, 1 - square / 6 + square**2 / 120, jnp.sin(half_angle) / half_angle
+        )
         return self @ type(self)(join([cosine, sinc / 2 * increment]))
 
     def angular_velocity(self, rate: Self) -> Array:

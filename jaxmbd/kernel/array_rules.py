@@ -60,8 +60,14 @@ def _choose(which: Node, *cases: Node) -> Node:
     return chosen
 
 
-def _shift_right(x: Node, places: Node) -> Node:
-    return select(places < 8 * x.dtype.itemsize, apply("lshr", x, places), x.like(0))
+def _shift(op: str, x: Node, places: Node) -> Node:
+    width = 8 * x.dtype.itemsize
+    emptied = apply(op, x, x.like(width - 1)) if op == "ashr" else x.like(0)
+    return select((places >= 0) & (places < width), apply(op, x, places), emptied)
+
+
+def _polynomial(x: Node, *coefficients: Node) -> Node:
+    return functools.reduce(lambda total, term: total * x + term, reversed(coefficients))
 
 
 _SCALAR_RULES: dict[str, Callable[..., Node]] = {
@@ -78,10 +84,13 @@ _SCALAR_RULES: dict[str, Callable[..., Node]] = {
     "one_minus_square": lambda x: (x.like(1) - x) * (x + 1),
     "rsqrt": lambda x: x.like(1) / apply("sqrt", x),
     "pow": _power,
+    "fmuladd": lambda a, b, c: a * b + c,
+    "polynomial": _polynomial,
     "sin": elementary.sin,
     "cos": elementary.cos,
     "exp": elementary.exp,
     "log": elementary.log,
+    "log2": lambda x: elementary.log(x) / math.log(2),
     "logistic": lambda x: x.like(1) / (elementary.exp(-x) + 1),
     "lt": operator.lt,
     "le": operator.le,
@@ -95,7 +104,9 @@ _SCALAR_RULES: dict[str, Callable[..., Node]] = {
     "and": operator.and_,
     "or": operator.or_,
     "not": operator.invert,
-    "shift_right_logical": _shift_right,
+    "shift_left": functools.partial(_shift, "shl"),
+    "shift_right_logical": functools.partial(_shift, "lshr"),
+    "shift_right_arithmetic": functools.partial(_shift, "ashr"),
     "select_n": _choose,
 }
 
@@ -175,6 +186,12 @@ def _convert(result: Any, x: Nodes, **_: Any) -> Nodes:
     return elementwise(lambda element: convert(element, result.dtype), x)
 
 
+def _bitcast(result: Any, x: Nodes, **_: Any) -> Nodes:
+    if x.shape != result.shape:
+        raise graph.UnsupportedError("a bitcast between types of different widths")
+    return elementwise(functools.partial(apply, "bitcast", dtype=result.dtype), x)
+
+
 def _round(result: Any, x: Nodes, rounding_method: lax.RoundingMethod) -> Nodes:
     op = "roundeven" if rounding_method == lax.RoundingMethod.TO_NEAREST_EVEN else "round"
     return elementwise(functools.partial(apply, op), x)
@@ -204,6 +221,8 @@ ARRAY_RULES: dict[str, Rule] = {
     "mul": _multiply,
     "round": _round,
     "convert_element_type": _convert,
+    "bitcast_convert_type": _bitcast,
+    "empty2": lambda result, **_: constants(0, result.dtype),  # a value that is never used
     "reduce_sum": _reduction_rule(graph.add, 0),
     "reduce_prod": _reduction_rule(graph.multiply, 1),
     "reduce_max": _reduction_rule(graph.maximum, 0),  # JAX refuses the extreme of nothing

@@ -17,7 +17,7 @@ from numpy.typing import DTypeLike, NDArray
 from jaxmbd.kernel.flow import Block, Buffer, Load, Statement, Store
 from jaxmbd.kernel.graph import BOOL, INDEX, Node, UnsupportedError, constant, variable
 
-Nodes = NDArray[np.object_]
+Nodes = NDArray[Any]  # of `Node` objects
 
 # An array larger than this would take minutes to compile element by element.
 MAX_UNROLLED_SIZE = 200_000

@@ -97,7 +97,7 @@ def live_items(body: Block, outputs: Iterable[Buffer]) -> set[Item]:
     return live
 
 
-def _dependencies(block: Block, enclosing: list[Item]) -> Iterator[tuple[Item, list[Item]]]:
+def _dependencies(block: Block, enclosing: list[Item]) -> Iterator[tuple[Item, Sequence[Item]]]:
     for statement in block.statements:
         yield statement, enclosing
         match statement:

@@ -1,10 +1,12 @@
 """Fold a jaxpr into a scalar program by evaluating it on arrays of nodes."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 
@@ -108,7 +110,9 @@ def _loop(
     ]
 
     def in_registers(values: Sequence[Value]) -> list[Node]:
-        return _flatten(builder, [v for v, stays in zip(values, in_place, strict=True) if not stays])
+        return _flatten(
+            builder, [v for v, stays in zip(values, in_place, strict=True) if not stays]
+        )
 
     def claimed(values: Sequence[Value]) -> list[Value]:
         handed_over = []
@@ -228,7 +232,14 @@ def _linear_solve(builder: Builder, equation: JaxprEqn, operands: list[Value]) -
     return _evaluate(builder, equation.params["jaxprs"].solve, own + operands[sum(counts) :])
 
 
+def _composite(builder: Builder, equation: JaxprEqn, operands: list[Value]) -> list[Value]:
+    """An operation, such as `searchsorted` in JAX 0.12, that is defined by simpler ones."""
+    expand = functools.partial(equation.primitive.to_lojax, **equation.params)
+    return _evaluate(builder, jax.make_jaxpr(expand)(*_kinds(equation.invars)), operands)
+
+
 _CONTROL_RULES = {
+    "call_hi_primitive": _composite,
     "while": _while,
     "scan": _scan,
     "cond": _cond,

@@ -155,7 +155,7 @@ def _scatter_rule(combine: Callable[[Node, Node], Node] | None) -> Rule:
         array: Value,
         indices: Value,
         updates: Value,
-        dimension_numbers: lax.ScatterDimensionNumbers,
+        dimension_numbers: Any,
         mode: lax.GatherScatterMode,
         update_jaxpr: Any,
         **_: Any,

@@ -121,12 +121,11 @@ class _Printer:
             values, last = self.values(block.values[i] for i in kept), self.label
             self.enter(after)
             self.names, self.mask = outside
+            kinds = [self.type(branch.results[i]) for i in kept]
             sides.append(
                 [
-                    self.emit(
-                        f"phi {self.type(branch.results[i])} [poison, %{before}], [{value}, %{last}]"
-                    )
-                    for i, value in zip(kept, values, strict=True)
+                    self.emit(f"phi {kind} [poison, %{before}], [{value}, %{last}]")
+                    for kind, value in zip(kinds, values, strict=True)
                 ]
             )
         for i, *pair in zip(kept, *sides, strict=True):
@@ -219,7 +218,9 @@ class _Printer:
         kind, is_float = self.type(node.args[-1]), source.kind == "f"
         sign = "s" if source.kind == "i" else "u"
         if op in _INTRINSICS:
-            return self.call(kind, f"llvm.{op}.{self.suffix(source)}", [f"{kind} {a}" for a in args])
+            return self.call(
+                kind, f"llvm.{op}.{self.suffix(source)}", [f"{kind} {a}" for a in args]
+            )
         match op:
             case "select":
                 return self.select(args[0], node, *args[1:])

@@ -83,13 +83,16 @@ class Kernel:
                 # Spare lanes repeat the last run: they write the same values to the same places.
                 places = np.unravel_index(np.minimum(numbers, runs - 1), batch or (1,))
                 operands = starts + np.stack(places, axis=1)[:, : len(batch)] @ strides
-                table = np.empty((count, len(arrays) + len(self._scratch_starts), self._lanes), np.intp)
+                table = np.empty(
+                    (count, len(arrays) + len(self._scratch_starts), self._lanes), np.intp
+                )
                 table[:, : len(arrays)] = operands.reshape(count, self._lanes, -1).swapaxes(1, 2)
                 table[:, len(arrays) :] = np.add.outer(self._scratch_starts, lane_starts)
                 self._entry(table.ctypes.data, count)
 
         if threads == 1:
-            return work()
+            work()
+            return
         with ThreadPoolExecutor(threads) as pool:  # ctypes releases the interpreter lock
             for worker in [pool.submit(work) for _ in range(threads)]:
                 worker.result()

@@ -39,7 +39,7 @@ def march(
     operands, rebuild = trace_steps(recurrence, targets)
     program = _Forward(rebuild, operands, backend, report)
     outputs = program(*operands, wanted=program.results)
-    samples, memory, summary = program.result_structure.unflatten(outputs)
+    samples, memory, summary = jax.tree.unflatten(program.result_structure, outputs)
     return March(samples, memory, summary, program.backend)
 
 
@@ -76,7 +76,7 @@ class _Forward(Program):
         return jax.tree.leaves(forward_pass(self._rebuild(operands)))
 
     def report(self, *outputs: np.ndarray) -> None:
-        self._report(self._summary.unflatten(outputs))
+        self._report(jax.tree.unflatten(self._summary, outputs))
 
     def jvp(
         self, operands: Arrays, tangents: Arrays, batch: Batch, wanted: Wanted
@@ -148,7 +148,7 @@ class _Adjoint(Program):
         summed = [i for i in self._tangent.moving if i != len(operands) - 1]
         sums, targets = adjoint_pass(
             *forward.steps_of(operands, summed),
-            forward.checkpoint_structure.unflatten(stored),
+            jax.tree.unflatten(forward.checkpoint_structure, stored),
             [seeds.get(i) for i in range(len(forward.states))],
         )
         return [*sums, targets][: len(self.outputs)]

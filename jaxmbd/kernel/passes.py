@@ -145,7 +145,9 @@ def adjoint_pass(
         return [leaf if keep else None for leaf, keep in pairs]
 
     def seeded(cotangents: list[Any], seeds: list[Any]) -> list[Any]:
-        added = [c if seed is None else c + seed for c, seed in zip(cotangents, seeds, strict=False)]
+        added = [
+            c if seed is None else c + seed for c, seed in zip(cotangents, seeds, strict=False)
+        ]
         return added + cotangents[len(seeds) :]
 
     def step_back(entry: _Entry, adjoint: _Adjoint) -> _Adjoint:
@@ -194,7 +196,9 @@ def _walk_backwards(
     def replay(cursor: Cursor, stop: jax.Array, tape: _Entry) -> tuple[Cursor, _Entry]:
         def body(current: Cursor, tape: _Entry, active: jax.Array) -> Any:
             after, attempt = steps.take(current)
-            entry = _Entry(current.state, attempt.choice, current.row, attempt.moves, attempt.arrives)
+            entry = _Entry(
+                current.state, attempt.choice, current.row, attempt.moves, attempt.arrives
+            )
             return after, write_row(tape, current.attempts - cursor.attempts, entry, active)
 
         return while_with_tables(lambda current: current.attempts < stop, body, cursor, tape)
@@ -228,7 +232,7 @@ def _walk_backwards(
     cursor, attempt = jax.eval_shape(read_row, checkpoints.cursors, 0), steps.attempt.result
     entry = _Entry(cursor.state, attempt.choice, cursor.row, attempt.moves, attempt.arrives)
     end = jnp.where(checkpoints.finished, checkpoints.attempts, 0)
-    (*_, adjoint), (*_, targets) = while_with_tables(
+    (_, _, _, adjoint), (_, _, targets) = while_with_tables(
         lambda carry: carry[0] > 0,
         reverse_or_halve,
         (end, checkpoints.used, jnp.int64(0), adjoint),

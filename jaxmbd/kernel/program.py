@@ -103,7 +103,6 @@ _program_p = Primitive("jaxmbd_program")
 _program_p.multiple_results = True
 
 
-@_program_p.def_abstract_eval
 def _result_kinds(*_: Any, program: Program, batch: Batch, wanted: Wanted) -> list[Any]:
     kinds = program.outputs
     return [jax.core.ShapedArray(batch + kinds[i].shape, kinds[i].dtype) for i in wanted]
@@ -112,7 +111,6 @@ def _result_kinds(*_: Any, program: Program, batch: Batch, wanted: Wanted) -> li
 _bind_compiled = jax.jit(_program_p.bind, static_argnames=("program", "batch", "wanted"))
 
 
-@_program_p.def_impl
 def _run_eagerly(*operands: Any, **parameters: Any) -> Arrays:
     with jax.disable_jit(False):
         return list(_bind_compiled(*operands, **parameters))
@@ -146,7 +144,9 @@ def _run_on_cpu(*operands: Any, program: Program, batch: Batch, wanted: Wanted) 
 def _add_batch_axis(operands: Arrays, axes: Any, *, batch: Batch, **parameters: Any) -> Any:
     pairs = list(zip(operands, axes, strict=True))
     size = next(x.shape[axis] for x, axis in pairs if axis is not None)
-    moved = [jnp.expand_dims(x, 0) if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in pairs]
+    moved = [
+        jnp.expand_dims(x, 0) if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in pairs
+    ]
     results = _program_p.bind(*moved, batch=(size, *batch), **parameters)
     return results, [0] * len(results)
 
@@ -155,15 +155,21 @@ def _none_if_zero(derivative: Any) -> Any:
     return None if isinstance(derivative, ad.Zero) else derivative
 
 
-def _jvp(operands: Arrays, tangents: Arrays, *, program: Program, batch: Batch, wanted: Wanted) -> Any:
-    results, derivatives = program.jvp(list(operands), [*map(_none_if_zero, tangents)], batch, wanted)
+def _jvp(
+    operands: Arrays, tangents: Arrays, *, program: Program, batch: Batch, wanted: Wanted
+) -> Any:
+    results, derivatives = program.jvp(
+        list(operands), [*map(_none_if_zero, tangents)], batch, wanted
+    )
     return results, [
         ad.Zero(jax.typeof(result).to_tangent_aval()) if derivative is None else derivative
         for result, derivative in zip(results, derivatives, strict=True)
     ]
 
 
-def _transpose(cotangents: Any, *operands: Any, program: Program, batch: Batch, wanted: Wanted) -> Any:
+def _transpose(
+    cotangents: Any, *operands: Any, program: Program, batch: Batch, wanted: Wanted
+) -> Any:
     by_output = dict(zip(wanted, map(_none_if_zero, cotangents), strict=True))
     results = program.transpose(
         [None if ad.is_undefined_primal(x) else x for x in operands],
@@ -193,6 +199,8 @@ def _drop_unused_outputs(used: list[bool], *context: Any) -> Any:
     )
 
 
+_program_p.def_abstract_eval(_result_kinds)
+_program_p.def_impl(_run_eagerly)
 mlir.register_lowering(_program_p, mlir.lower_fun(_run_on_xla, multiple_results=True))
 mlir.register_lowering(_program_p, mlir.lower_fun(_run_on_cpu, multiple_results=True), "cpu")
 batching.primitive_batchers[_program_p] = _add_batch_axis

@@ -96,7 +96,9 @@ def trace_steps(recurrence: Recurrence, targets: jax.Array) -> tuple[list[jax.Ar
     places = [numbers[id(value)] for value in captured]
 
     def rebuild(operands: Sequence[Any]) -> Steps:
-        start, attempt, advance, conclude = structure.unflatten(operands[i] for i in places)
+        start, attempt, advance, conclude = jax.tree.unflatten(
+            structure, [operands[i] for i in places]
+        )
         return Steps(start, attempt, advance, conclude, operands[-1])
 
     return [*distinct.values(), targets], rebuild

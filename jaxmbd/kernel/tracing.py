@@ -65,7 +65,9 @@ def trace(function: Callable[..., Any], *examples: Any, capture_arrays: bool = F
     # Built anew without its constants: where JAX attaches them to the jaxpr, tracers would leak.
     body = closed.jaxpr
     origin = body.debug_info.with_unknown_names()
-    jaxpr = Jaxpr([], [*body.constvars, *body.invars], body.outvars, body.eqns, body.effects, origin)
+    jaxpr = Jaxpr(
+        [], [*body.constvars, *body.invars], body.outvars, body.eqns, body.effects, origin
+    )
     code = Code(jaxpr, constants, jax.tree.structure(result))
     return Traced([const for const, captured in pairs if captured], code)
 
@@ -78,9 +80,7 @@ def _fingerprint(item: Any) -> Hashable:
 
         def wiring(atoms: Any) -> Hashable:
             return tuple(
-                _fingerprint(np.asarray(a.val, a.aval.dtype))
-                if isinstance(a, Literal)
-                else numbers[a]
+                (a.aval, _fingerprint(np.asarray(a.val))) if isinstance(a, Literal) else numbers[a]
                 for a in atoms
             )
 

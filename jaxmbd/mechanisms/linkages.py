@@ -27,7 +27,7 @@ def slider_crank(
     normal: Any = _NORMAL,
     friction: FrictionLaw | None = _FRICTION,
     gravity: Any = (0, -9.81),
-    **parts: Body | Connection,
+    **parts: Any,
 ) -> Model:
     """A driven slider-crank with a loose wrist pin, starting at outer dead centre.
 
@@ -48,5 +48,7 @@ def slider_crank(
     }
     for name, part in parts.items():
         if name not in standard and name != "ground" and not isinstance(part, Body | Connection):
-            raise unknown_name("slider_crank has no option", name, slider_crank.__kwdefaults__ or ())
+            raise unknown_name(
+                "slider_crank has no option", name, slider_crank.__kwdefaults__ or ()
+            )
     return Model.planar(gravity=gravity, **standard | parts)

@@ -47,7 +47,9 @@ def assemble(system: System, scales: Scales) -> tuple[Motion, Faults]:
     motion = Motion(position, velocity, still, unloaded, jnp.zeros(sum(system.layout.law_states)))
     force = system.residuals(motion, time, unloaded).force
     acceleration, multipliers = solve_constrained(mass, jacobian[: len(drift)], -force, -drift)
-    return motion._replace(acceleration=acceleration, multipliers=multipliers), Faults(gaps, mismatches)
+    return motion._replace(acceleration=acceleration, multipliers=multipliers), Faults(
+        gaps, mismatches
+    )
 
 
 @jax.jit
@@ -67,7 +69,7 @@ def _assemble_position(system: System, scales: Scales) -> tuple[Array, Array]:
         return join([errors, *starts.values(), dot(holds, shift)])
 
     def newton_step(jacobian: Array, errors: Array) -> Array:
-        metric = np.eye(count) * jnp.where(system.is_angular, scales.size**2, 1.0)
+        metric = jnp.where(system.is_angular, scales.size**2, 1.0) * np.eye(count)
         redundancy = np.repeat([REDUNDANCY, _POOR_HOLD], [len(errors) - count, count])
         return solve_constrained(metric, jacobian, jnp.zeros(count), -errors, redundancy)[0]
 
@@ -75,7 +77,7 @@ def _assemble_position(system: System, scales: Scales) -> tuple[Array, Array]:
 
     @jax.jit
     def linearised(shift: Array) -> tuple[Array, Array]:
-        return jax.jacfwd(lambda by: (conditions(*frozen, by),) * 2, has_aux=True)(shift)  # type: ignore[no-any-return]
+        return jax.jacfwd(lambda by: (conditions(*frozen, by),) * 2, has_aux=True)(shift)
 
     def iterate(carry: Any) -> Any:
         shift, _, iterations = carry
@@ -113,7 +115,9 @@ def _assemble_velocity(system: System, position: Array, mass: Array) -> tuple[Ar
     def conditions(velocity: Array) -> tuple[Array, Any]:
         (_, errors), _ = system.kinematics(position, velocity, jnp.zeros(()))
         twists = system.twists(position, velocity, launched)
-        given = {n: model.bodies[n].initial_velocity_errors(twists[n], model.space) for n in launched}
+        given = {
+            n: model.bodies[n].initial_velocity_errors(twists[n], model.space) for n in launched
+        }
         _, (_, starts) = system.moving(lambda at: _position_errors(system, at), position, velocity)
         rows = join([errors, *given.values(), *(starts[name] for name in model.connections)])
         return rows, (rows, given)
@@ -128,7 +132,11 @@ def _assemble_velocity(system: System, position: Array, mass: Array) -> tuple[Ar
     errors = lax.stop_gradient(jnp.where(jnp.abs(errors) <= allowed, 0.0, errors))
     sizes = (*system.layout.constraints, *(len(given[name]) for name in launched))
     pieces = jnp.split(errors, np.cumsum(sizes, dtype=int))
-    return velocity, jacobian, _worst_by_part(system, dict(zip([*model.connections, *launched], pieces, strict=False)))
+    return (
+        velocity,
+        jacobian,
+        _worst_by_part(system, dict(zip([*model.connections, *launched], pieces, strict=False))),
+    )
 
 
 def _worst_by_part(system: System, errors: dict[str, Array]) -> Array:

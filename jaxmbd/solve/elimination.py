@@ -16,7 +16,7 @@ from jaxmbd.core.vectors import Array, dot
 
 # A pivot that has cancelled to this share of its size is rounding error.
 REDUNDANCY = 1e-12
-# Any unrolling has the native kernel write the loop out in full. More would only slow XLA's compiler.
+# Any unrolling has the native kernel write the loop out in full. More only slows XLA down.
 _UNROLL = 2
 
 

@@ -3,6 +3,7 @@
 Steps land exactly on the output times, so every stored motion satisfies the equations.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from jaxmbd.kernel.tables import choose
 from jaxmbd.kernel.tracing import trace
 from jaxmbd.solve.assembly import assemble
 from jaxmbd.solve.newton import implicit_root
+from jaxmbd.solve.peaks import Peaks
 from jaxmbd.solve.scales import Scales
 from jaxmbd.solve.settings import Settings
 from jaxmbd.solve.status import Ending, Fault, Status
@@ -34,7 +36,7 @@ _RUNGS_PER_DOUBLING = 4
 
 class Memory(NamedTuple):
     history: History
-    peaks: Array
+    peaks: Peaks
 
 
 State = tuple[Motion, Memory]
@@ -75,7 +77,7 @@ class Integrator(NamedTuple):
         zero, no_count = jnp.zeros(()), jnp.int64(0)
         slopes = self.system.residuals(motion, zero, motion.multipliers).law_rates
         history = History(zero, zero, jnp.zeros_like(motion.acceleration), slopes)
-        state = (motion, Memory(history, self._magnitudes(motion, zero)))
+        state = (motion, Memory(history, Peaks.starting_at(self._magnitudes(motion, zero))))
 
         fixed_step, max_steps = self.settings.step, self.settings.max_steps
         is_too_long = False if fixed_step is None else self.duration > fixed_step * max_steps
@@ -131,10 +133,10 @@ class Integrator(NamedTuple):
         memory = state[1]
         step = self._step(state, (target - memory.history.time) / choice.steps_to_target)
         # Traced, so that anything a user's law closes over is a leaf and gets its derivative.
-        root = implicit_root(step.unknown_sizes, trace(step, choice.root), choice.root)
+        root = implicit_root(step.unknown_sizes, trace(step.residual, choice.root), choice.root)
         motion, history = step.outcome(root)
         magnitudes = self._magnitudes(motion, history.time)
-        peaks = jnp.where(magnitudes <= memory.peaks, memory.peaks, magnitudes)
+        peaks = memory.peaks.after(magnitudes, step.size, memory.history.last_step)
         return motion, Memory(history, peaks)
 
     def conclude(self, state: State, control: Control, target: Array) -> Ending:
@@ -162,20 +164,25 @@ class Integrator(NamedTuple):
         )
 
     def _step(self, state: State, size: Array) -> Step:
-        return Step(self.system, self.settings.method.coefficients(), state[0], state[1].history, size)
+        return Step(
+            self.system, self.settings.method.coefficients(), state[0], state[1].history, size
+        )
 
-    def _judge(self, step: Step, reached: Motion, converged: Array, limit: Array) -> tuple[Any, Any]:
+    def _judge(
+        self, step: Step, reached: Motion, converged: Array, limit: Array
+    ) -> tuple[Any, Any]:
         """Whether to accept a step, and the longest that the next may be."""
         if self.settings.step is not None:
             restored = jnp.minimum(2 * limit, self.settings.step)
             return converged, jnp.where(converged, restored, step.size / 2)
+        assert self.settings.tolerance is not None
         allowed = self.settings.tolerance * self.scales.resolution
         excess = step.position_error(reached, self.scales) / allowed
         # Whole rungs, so that rounding or a small change of parameter leaves the steps as they are.
-        doublings = jnp.log2(_SAFETY) - jnp.log(excess) / (3 * jnp.log(2))
+        doublings = math.log2(_SAFETY) - jnp.log2(excess) / 3  # the error goes as the step cubed
         doublings = jnp.floor(_RUNGS_PER_DOUBLING * doublings + 0.5) / _RUNGS_PER_DOUBLING
         doublings = jnp.where(converged, jnp.clip(doublings, -3, 1), -1)
-        proposal = step.size * jnp.exp(doublings * jnp.log(2))
+        proposal = step.size * jnp.exp(doublings * math.log(2))
         # A step that an output time cut short says nothing against a longer one.
         proposal = jnp.where(doublings == 1, jnp.maximum(proposal, limit), proposal)
         return converged & (excess <= 1), jnp.minimum(proposal, _LONGEST * self.duration)
@@ -191,10 +198,14 @@ class Integrator(NamedTuple):
         errors = system.by_connection(
             residuals.position_errors + residuals.velocity_errors, system.layout.constraints
         )
-        reactions = system.by_connection(jnp.nan_to_num(motion.multipliers), system.layout.constraints)
+        reactions = system.by_connection(
+            jnp.nan_to_num(motion.multipliers), system.layout.constraints
+        )
         loads = dict.fromkeys(system.model.names, jnp.zeros(()))
         for name, response in residuals.responses.items():
             own = join([response.force, response.torque])
             is_finite = jnp.all(jnp.isfinite(join([own, response.state_rate, errors[name]])))
-            loads[name] = jnp.where(is_finite, jnp.max(jnp.abs(join([own, reactions[name]]))), jnp.nan)
+            loads[name] = jnp.where(
+                is_finite, jnp.max(jnp.abs(join([own, reactions[name]]))), jnp.nan
+            )
         return join([*loads.values()])

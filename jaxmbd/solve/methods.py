@@ -32,7 +32,7 @@ class Method(Component):
 class GeneralisedAlpha(Method):
     """Second order. A vibration too fast for the step shrinks by `spectral_radius` each step."""
 
-    spectral_radius: Scalar = quantity("", _between(0, 1, "between 0 and 1"), default=0.8)
+    spectral_radius: Scalar = quantity("", _between(0, 1, "between 0 and 1"), default=0.9)
 
     def coefficients(self) -> Coefficients:
         radius = self.spectral_radius

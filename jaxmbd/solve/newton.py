@@ -46,7 +46,7 @@ class NewtonMatrix(NamedTuple):
     weights: Array
 
     @classmethod
-    def of(cls, push: Residual, sizes: Unknowns) -> "NewtonMatrix":
+    def of(cls, push: Callable[[Any], Array], sizes: Unknowns) -> "NewtonMatrix":
         """Factorise the Jacobian of a residual, given its JVP."""
         first = sizes.law_states + sizes.kick + sizes.multipliers
         jacobian = jax.vmap(push, out_axes=1)(np.eye(sum(sizes)))
@@ -125,12 +125,15 @@ def _root_tangent(sizes: Unknowns, primals: Any, tangents: Any) -> tuple[Array, 
     moving = {i: rate for i, rate in enumerate(rates) if not isinstance(rate, SymbolicZero)}
 
     def at_root(replaced: dict[int, Array]) -> Any:
-        return structure.unflatten(replaced.get(i, leaf) for i, leaf in enumerate(leaves))(root)
+        varied = [replaced.get(i, leaf) for i, leaf in enumerate(leaves)]
+        return jax.tree.unflatten(structure, varied)(root)
 
     _, imbalance = jax.jvp(at_root, ({i: leaves[i] for i in moving},), (moving,))
     _, push = jax.linearize(residual, root)
     matrix = NewtonMatrix.of(push, sizes)
-    solvers = (functools.partial(_refined, matrix, s) for s in (matrix.solve, matrix.solve_transposed))
+    solvers = (
+        functools.partial(_refined, matrix, s) for s in (matrix.solve, matrix.solve_transposed)
+    )
     return root, lax.custom_linear_solve(push, -imbalance, *solvers)
 
 
@@ -141,4 +144,6 @@ def _refined(matrix: NewtonMatrix, solve: Residual, product: Residual, right_sid
         is_rough = matrix.squared_size(correction) > TOLERANCE**2 * matrix.squared_size(solution)
         return solution + correction, is_rough & (count < _MAX_REFINEMENTS), count + 1
 
-    return jnp.asarray(lax.while_loop(lambda carry: carry[1], refine, (solve(right_side), True, 1))[0])
+    return jnp.asarray(
+        lax.while_loop(lambda carry: carry[1], refine, (solve(right_side), True, 1))[0]
+    )

@@ -57,7 +57,9 @@ class Run(eqx.Module):
             return self._record.peaks[signal]
         if signal not in self.signals():
             raise unknown_name("The model has no signal", signal, self.signals())
-        raise ModelError(f"The peak of {signal} was not tracked. Pass peaks=[{signal!r}] to simulate.")
+        raise ModelError(
+            f"The peak of {signal} was not tracked. Pass peaks=[{signal!r}] to simulate."
+        )
 
     def signals(self) -> list[str]:
         """The name of every signal."""
@@ -86,7 +88,9 @@ class Run(eqx.Module):
     @property
     def stats(self) -> Stats:
         ending = self._record.ending
-        return Stats(ending.steps, ending.rejected_steps, ending.newton_iterations, self._record.backend)
+        return Stats(
+            ending.steps, ending.rejected_steps, ending.newton_iterations, self._record.backend
+        )
 
 
 @functools.partial(jax.jit, static_argnames="name")

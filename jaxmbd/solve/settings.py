@@ -19,7 +19,9 @@ class Settings(Component):
     @classmethod
     def of(cls, method: Any, max_steps: Any, step: Any, tolerance: Any) -> "Settings":
         if not isinstance(method, Method):
-            raise ModelError(f"method must be GeneralisedAlpha(), Newmark() or HHT(), not {method!r}.")
+            raise ModelError(
+                f"method must be GeneralisedAlpha(), Newmark() or HHT(), not {method!r}."
+            )
         if step is not None and tolerance is not None:
             raise ModelError("Give a fixed step or a tolerance, not both.")
         if step is None and tolerance is None:

@@ -69,7 +69,9 @@ def simulate(
     if backend not in (None, "native", "xla"):
         raise ModelError(f"backend must be 'native' or 'xla', not {backend!r}.")
     times = _checked_times(times)
-    settings = Settings.of(GeneralisedAlpha() if method is None else method, max_steps, step, tolerance)
+    settings = Settings.of(
+        GeneralisedAlpha() if method is None else method, max_steps, step, tolerance
+    )
     settings = converted(settings, "", model.space)
     raise_if_invalid(settings, "", model.space)
     is_plain_call = get_opaque_trace_state() == _NO_TRANSFORM
@@ -124,5 +126,5 @@ def _record(
         result = march(integrator, elapsed, backend=backend, report=names.log_failure)
     except UnsupportedError as error:
         raise ModelError(f"{error} Leave out backend='native' to run on XLA.") from None
-    peaks = dict(zip(peak_names, result.memory.peaks, strict=True))
+    peaks = dict(zip(peak_names, result.memory.peaks.largest, strict=True))
     return Record(result.samples, peaks, result.summary, names, result.backend)

@@ -80,10 +80,14 @@ class Names(NamedTuple):
         first = np.argmax(statuses != Status.OK)
         status, culprit, amount, time = (np.ravel(x)[first] for x in (*ending.fault, ending.time))
         culprits = self.rules if status == Status.INVALID_NUMBER else self.parts
-        message = _MESSAGES[Status(status)].format(culprit=culprits[culprit], amount=amount, time=time)
+        message = _MESSAGES[Status(status)].format(
+            culprit=culprits[culprit], amount=amount, time=time
+        )
         if len(statuses) == 1 or status == Status.OK:
             return message
-        return f"{np.count_nonzero(statuses)} of {len(statuses)} runs failed. Run {first}: {message}"
+        return (
+            f"{np.count_nonzero(statuses)} of {len(statuses)} runs failed. Run {first}: {message}"
+        )
 
     def error(self, ending: Ending) -> Exception:
         kind = ModelError if int(ending.fault.status) in _MODEL_FAULTS else SimulationError

@@ -81,8 +81,8 @@ class Step(NamedTuple):
         )
 
     @jax.jit
-    def __call__(self, flat: Array) -> Array:
-        """The residual: one block of rows for each block of unknowns."""
+    def residual(self, flat: Array) -> Array:
+        """One block of rows for each block of unknowns."""
         new, h = self.unknowns(flat), self.size
         motion, history = self.outcome(flat)
         residuals = self.system.residuals(motion, history.time, new.shift_multipliers)
@@ -107,14 +107,16 @@ class Step(NamedTuple):
         return join([ahead.law_states, kick, ahead.multipliers, no_shift])
 
     def solve(self, guess: Array, scales: Scales) -> Root:
-        # No correction can be resolved that moves the positions or velocities by less than rounding.
+        # A correction that moves positions or velocities by less than rounding is noise.
         extent = scales.size + jnp.max(jnp.abs(self.motion.position)) * jnp.maximum(scales.size, 1)
         speed = jnp.max(jnp.abs(self.motion.velocity) * scales.levers)
         noise = _ROUNDING * (extent / self.size + speed)
         blank = Unknowns(*map(jnp.zeros, self.unknown_sizes))
         unit_kick = join(blank._replace(kick=1 / scales.levers))
 
-        def is_settled(matrix: NewtonMatrix, value: Array, change: Array, remainder: Array) -> Array:
+        def is_settled(
+            matrix: NewtonMatrix, value: Array, change: Array, remainder: Array
+        ) -> Array:
             allowed = newton.TOLERANCE**2 * matrix.squared_size(value)
             allowed += noise**2 * matrix.squared_size(unit_kick)
             law_change = jnp.abs(self.unknowns(change).law_states)
@@ -126,7 +128,11 @@ class Step(NamedTuple):
             )
 
         return newton.find_root(
-            self, guess, self.unknown_sizes, is_settled=is_settled, max_iterations=_MAX_ITERATIONS
+            self.residual,
+            guess,
+            self.unknown_sizes,
+            is_settled=is_settled,
+            max_iterations=_MAX_ITERATIONS,
         )
 
     def position_error(self, reached: Motion, scales: Scales) -> Array:

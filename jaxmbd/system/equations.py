@@ -64,7 +64,9 @@ class System(eqx.Module):
         placed = {name: part.as_placed(offsets[name]) for name, part in model.connections.items()}
         clock = Clock(start_time, jnp.zeros(()))
         layout = layout._replace(
-            constraints=tuple(len(c.constraint_errors(offsets[n], clock)) for n, c in placed.items()),
+            constraints=tuple(
+                len(c.constraint_errors(offsets[n], clock)) for n, c in placed.items()
+            ),
             law_states=tuple(len(part.state_scales()) for part in placed.values()),
         )
         model = paths.with_children(model, {"contents": model.contents | placed})
@@ -97,7 +99,9 @@ class System(eqx.Module):
     # Kinematics
 
     def initial_position(self) -> Array:
-        return join([body.initial_position(self.model.space) for body in self.model.bodies.values()])
+        return join(
+            [body.initial_position(self.model.space) for body in self.model.bodies.values()]
+        )
 
     @jax.jit
     def displaced(self, position: Array, increment: Array) -> Array:
@@ -141,7 +145,7 @@ class System(eqx.Module):
 
     @jax.jit
     def kinematics(self, position: Array, velocity: Array, time: Array) -> tuple[Any, Any]:
-        """The connections' twists and the velocity errors; their offsets and the position errors."""
+        """The connections' twists with the velocity errors, and offsets with position errors."""
         offsets, rates = self.moving(self.offsets, position, velocity)
         errors, error_rates = jax.jvp(self.constraint_errors, (offsets, time), (rates, 1.0))
         twists = {name: offset.twist(rates[name]) for name, offset in offsets.items()}
@@ -163,7 +167,9 @@ class System(eqx.Module):
         bodies = model.bodies.items()
         return join([b.potential_energy(pieces[n], gravity, model.space) for n, b in bodies]).sum()
 
-    def _responses(self, offsets: Any, twists: Any, motion: Motion, time: Array) -> dict[str, Response]:
+    def _responses(
+        self, offsets: Any, twists: Any, motion: Motion, time: Array
+    ) -> dict[str, Response]:
         clock = Clock(self.start_time, time)
         states = self.by_connection(motion.law_states, self.layout.law_states)
         reactions = self.by_connection(-motion.multipliers, self.layout.constraints)
@@ -187,7 +193,9 @@ class System(eqx.Module):
             power = self.moving(self.potential_energy, position, velocity)[1]
             return (*connection_rates, power), geometry
 
-        (twists, velocity_errors, _), pull, (offsets, errors) = jax.vjp(rates, velocity, has_aux=True)
+        (twists, velocity_errors, _), pull, (offsets, errors) = jax.vjp(
+            rates, velocity, has_aux=True
+        )
         responses = self._responses(offsets, twists, motion, time)
         loads = {name: Twist(-r.force, -r.torque) for name, r in responses.items()}
         force = self.inertial_force(position, velocity, acceleration)

@@ -25,7 +25,9 @@ def signal_values(system: System, motion: Motion, time: Array, names: Sequence[s
     connections, readers = system.model.connections, _frame_readers(system.model.space)
     frames = set(system.model.frame_names())
     split_names = [str(name).rpartition(".")[::2] for name in names]
-    responses = system.respond(motion, time) if any(o in connections for o, _ in split_names) else {}
+    responses = (
+        system.respond(motion, time) if any(o in connections for o, _ in split_names) else {}
+    )
 
     def value(name: str, owner: str, quantity: str) -> Array:
         if owner in frames and quantity in readers:
@@ -39,7 +41,13 @@ def signal_values(system: System, motion: Motion, time: Array, names: Sequence[s
 
 def signal_names(system: System) -> list[str]:
     layout = system.layout
-    sizes = (layout.positions, layout.velocities, layout.velocities, layout.constraints, layout.law_states)
+    sizes = (
+        layout.positions,
+        layout.velocities,
+        layout.velocities,
+        layout.constraints,
+        layout.law_states,
+    )
     motion = Motion(*(jnp.zeros(sum(size)) for size in sizes))
     responses = jax.eval_shape(system.respond, motion, np.zeros(()))
     readers = _frame_readers(system.model.space)

@@ -1,0 +1,51 @@
+"""The benchmark mechanisms. Each turns twice at 5000 rpm, in 24,000 steps of a microsecond."""
+
+import numpy as np
+
+import jaxmbd as mb
+
+STEP, STEPS = 1e-6, 24_000
+SPEED = 5000 * np.pi / 30
+STEEL = mb.HuntCrossley(stiffness=6.6101984e10, dissipation=0.2)
+FRICTION = mb.LuGre(0.15, 0.1, stribeck_speed=1e-3, stiffness=1e5, damping=300)
+
+
+def loose(bore: str, journal: str, clearance: float) -> mb.ClearanceRevolute:
+    return mb.ClearanceRevolute(bore, journal, 0.01, clearance, STEEL, FRICTION)
+
+
+def slider_crank() -> mb.Model:
+    """The classic case of Flores, with LuGre friction."""
+    return mb.mechanisms.slider_crank(
+        speed=SPEED, gravity=None, wristpin=loose("slider", "rod.end", 5e-4)
+    )
+
+
+def four_bar(**joints: mb.ClearanceRevolute) -> mb.Model:
+    """A crank-rocker that is loose between its coupler and its rocker."""
+    parts = {
+        "crank": mb.Bar(length=0.04, mass=0.2),
+        "coupler": mb.Bar(length=0.15, mass=0.25, at=(0.04, 0), angle=np.arctan2(4, 3)),
+        "rocker": mb.Bar(length=0.13, mass=0.2, at=(0.18, 0), angle=np.arctan2(12, -5)),
+        "main": mb.Revolute("ground", "crank.start"),
+        "motor": mb.Motor("ground", "crank.start", speed=SPEED),
+        "crankpin": mb.Revolute("crank.end", "coupler.start"),
+        "wristpin": loose("rocker.end", "coupler.end", 1e-4),
+        "bearing": mb.Revolute("ground.bearing", "rocker.start"),
+    }
+    return mb.Model.planar(ground={"bearing": mb.Marker(at=(0.18, 0))}, **parts | joints)
+
+
+def three_loose_joints() -> mb.Model:
+    return four_bar(
+        crankpin=loose("coupler.start", "crank.end", 1e-4),
+        bearing=loose("ground.bearing", "rocker.start", 1e-4),
+    )
+
+
+# Each with the marker whose x position is recorded.
+CASES = {
+    "slider-crank": (slider_crank, "slider"),
+    "four-bar": (four_bar, "rocker.end"),
+    "three loose joints": (three_loose_joints, "rocker.end"),
+}

@@ -1,0 +1,152 @@
+"""Time `simulate` through each JAX transform, beside tuned Exudyn, and print a Markdown table.
+
+Usage, on Linux with two free cores: python benchmarks/engine.py [--skip-xla]
+
+Each mechanism gets a new process, pinned to one core, so that its first calls are really first.
+"""
+
+import multiprocessing
+import os
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+import jax
+import numpy as np
+
+import jaxmbd as mb
+from cases import CASES, STEP, STEPS
+
+TIMES = np.linspace(0, STEP * STEPS, 2001)
+STIFFNESS, CLEARANCE = "wristpin.normal.stiffness", "wristpin.radial_clearance"
+FITTED = [STIFFNESS, CLEARANCE, "wristpin.normal.dissipation", "wristpin.friction.mu_kinetic"]
+BATCH = 64
+
+
+def seconds(function, *arguments, repeats=1):
+    def once():
+        begun = time.perf_counter()
+        jax.block_until_ready(function(*arguments))
+        return time.perf_counter() - begun
+
+    return min(once() for _ in range(repeats))
+
+
+class Workload:
+    def __init__(self, case, backend="native"):
+        build, self.frame = CASES[case]
+        self.model, self.backend = build(), backend
+
+    def positions(self, model, times=TIMES, step=STEP):
+        return mb.simulate(model, times, step=step, backend=self.backend)[f"{self.frame}.x"]
+
+    def with_values(self, values):
+        return self.positions(self.model.replace(values))
+
+    def loss(self, model):
+        return (self.positions(model) ** 2).sum()
+
+    def time_call(self, function, *arguments, repeats):
+        """The first call, and the best of the later ones."""
+        return seconds(function, *arguments), seconds(function, *arguments, repeats=repeats)
+
+    def time_batch(self, function, size, repeats):
+        values = {path: self.model[path] * np.linspace(0.8, 1.2, size) for path in FITTED}
+        first, best = self.time_call(jax.jit(jax.vmap(function)), values, repeats=repeats)
+        return first, best / size
+
+    def time_gradient(self, repeats):
+        return self.time_call(jax.jit(jax.value_and_grad(self.loss)), self.model, repeats=repeats)
+
+
+def beside_exudyn(case):
+    work = Workload(case)
+    model, clearance = work.model, work.model[CLEARANCE]
+    first, plain = work.time_call(work.positions, model, repeats=20)
+    _, jitted = work.time_call(jax.jit(work.positions), model, repeats=20)
+    first_batch, batch = work.time_batch(work.with_values, BATCH, repeats=5)
+    first_gradient, gradient = work.time_gradient(repeats=20)
+    fitted = {path: model[path] for path in FITTED}
+    first_jacobian, jacobian = work.time_call(
+        jax.jit(jax.jacfwd(work.with_values)), fitted, repeats=9
+    )
+    _, gradients = work.time_batch(
+        jax.value_and_grad(lambda values: work.loss(model.replace(values))), BATCH, repeats=3
+    )
+
+    from exudyn_peer import Peer  # late, so that it cannot affect the first calls
+
+    peer = Peer(model, mb.simulate(model, TIMES, step=STEP))
+    tunings = [peer.fastest_tuning(STEP, STEPS, newton) for newton in ("default", "loose")]
+    tuned, loose = (min(peer.solve(STEP, STEPS, tuning) for _ in range(7)) for tuning in tunings)
+
+    # Each program is compared with itself at a tenth of the step, since their friction differs.
+    def ours(refinement):
+        return work.positions(model, [0, TIMES[-1] / 16], STEP / refinement)[-1]
+
+    def theirs(refinement):
+        peer.solve(STEP / refinement, STEPS // 16 * refinement, tunings[0])
+        return peer.last_x(work.frame)
+
+    def against_peer(duration):
+        return f"{duration / STEPS * 1e6:.3f} µs, **{tuned / duration:.1f}x**"
+
+    errors = [abs(end(1) - end(10)) / clearance for end in (ours, theirs)]
+    return {
+        "Exudyn, tuned": f"{tuned / STEPS * 1e6:.2f} µs",
+        "Exudyn, tuned with loose Newton tolerances": against_peer(loose).replace("**", ""),
+        "plain call": against_peer(plain),
+        "`jit`": against_peer(jitted),
+        f"`vmap` of {BATCH}, per run": against_peer(batch),
+        "value and gradient, all parameters": f"{gradient / jitted:.2f} runs",
+        f"the same for 4 parameters, in a `vmap` of {BATCH}": f"{gradients / batch:.2f} runs",
+        "`jacfwd`, 4 parameters": f"{jacobian / jitted:.2f} runs",
+        "first call": f"{first:.1f} s",
+        "then first `vmap`, `grad`, `jacfwd`": (
+            f"{first_batch:.1f}, {first_gradient:.1f}, {first_jacobian:.1f} s"
+        ),
+        "step error in clearances, jaxmbd and Exudyn": "{:.1e}, {:.1e}".format(*errors),
+    }, tuned
+
+
+def batch_seconds(case):
+    work = Workload(case)
+    return work.time_batch(work.with_values, BATCH, repeats=9)[1]
+
+
+def on_xla(case, peer_seconds):
+    work = Workload(case, backend="xla")
+    first, plain = work.time_call(work.positions, work.model, repeats=2)
+    _, batch = work.time_batch(work.with_values, BATCH, repeats=1)
+    _, gradient = work.time_gradient(repeats=1)
+    return {
+        "XLA, plain call": f"{plain / STEPS * 1e6:.0f} µs, {peer_seconds / plain:.2f}x",
+        f"XLA, `vmap` of {BATCH}, per run": f"{batch / STEPS * 1e6:.0f} µs, {peer_seconds / batch:.2f}x",
+        "XLA, value and gradient": f"{gradient / plain:.1f} runs",
+        "XLA, first call": f"{first:.0f} s",
+    }
+
+
+def in_new_process(cores, function, *arguments):
+    os.sched_setaffinity(0, cores)  # the child inherits it, and so do all of its threads
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def main():
+    cores = sorted(os.sched_getaffinity(0))
+    columns = {}
+    for case in CASES:
+        figures, peer_seconds = in_new_process(cores[:1], beside_exudyn, case)
+        one, two = (in_new_process(cores[:count], batch_seconds, case) for count in (1, 2))
+        figures[f"`vmap` of {BATCH}, two cores against one"] = f"{one / two:.2f}x"
+        if "--skip-xla" not in sys.argv:
+            figures |= in_new_process(cores[:1], on_xla, case, peer_seconds)
+        columns[case] = figures
+    print(f"JAX {jax.__version__}\n\n| | {' | '.join(CASES)} |\n|{'---|' * (len(CASES) + 1)}")
+    for row in figures:
+        print(f"| {row} | {' | '.join(column[row] for column in columns.values())} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,141 @@
+"""A planar jaxmbd model rebuilt from Exudyn's native C++ items, with tuned solver settings.
+
+Exudyn's contact has no LuGre law, so it gets Coulomb friction, which is cheaper. It also writes no
+output, and a slider gets one coordinate instead of three and two constraints.
+"""
+
+import contextlib
+import io
+import itertools
+import sys
+import time
+
+import numpy as np
+
+import jaxmbd as mb
+
+sys.exudynFast = True  # the AVX2 build without range checks
+with contextlib.redirect_stdout(io.StringIO()):
+    import exudyn
+    from exudyn import itemInterface as items
+exudyn.config.printToConsole = False
+
+# Exudyn's damping is 1.5 (1 - e) / max(impact speed, floor): constant if no impact is this fast.
+IMPACT_SPEED_FLOOR = 7.4
+# Relative and absolute Newton tolerances: Exudyn's own, and the loosest that keep its accuracy.
+NEWTON_TOLERANCES = {"default": (1e-8, 1e-10), "loose": (1e-4, 1e-3)}
+
+
+class Peer:
+    def __init__(self, model: mb.Model, start: mb.Run):
+        """`start` is any run of `model`. Its first instant gives the assembled state."""
+        self.model, self.container = model, exudyn.SystemContainer()
+        self.system = self.container.AddSystem()
+        self.bodies, self.nodes = {"ground": self.system.AddObject(items.ObjectGround())}, {}
+        sliders = [c.follower for c in model.connections.values() if isinstance(c, mb.Prismatic)]
+        for name in model.bodies:
+            self.add_body(name, start, slides=name in sliders)
+        for part in model.connections.values():
+            self.add_connection(part)
+        self.system.Assemble()
+
+    def add_body(self, name: str, start: mb.Run, slides: bool) -> None:
+        body, system = self.model[name], self.system
+        ends = [f"{name}.start", f"{name}.end"] if isinstance(body, mb.Bar) else [name]
+
+        def at_centre(*signals: str) -> list[float]:
+            return [float(np.mean([start[f"{end}.{s}"][0] for end in ends])) for s in signals]
+
+        mass, position = float(body.mass), at_centre("x", "y", "angle")
+        velocity = at_centre("vx", "vy", "wz")
+        if slides:
+            node = items.Node1D(referenceCoordinates=position[:1], initialVelocities=velocity[:1])
+            self.nodes[name] = system.AddNode(node)
+            item = items.ObjectMass1D(mass=mass, nodeNumber=self.nodes[name])
+        else:
+            node = items.NodeRigidBody2D(referenceCoordinates=position, initialVelocities=velocity)
+            self.nodes[name] = system.AddNode(node)
+            inertia = float(mass * body.length**2 / 12 if body.inertia is None else body.inertia)
+            item = items.ObjectRigidBody2D(mass=mass, inertia=inertia, nodeNumber=self.nodes[name])
+        self.bodies[name] = system.AddObject(item)
+
+    def point(self, frame: str) -> tuple[object, list[float]]:
+        name, _, marker = frame.partition(".")
+        if not marker:
+            return self.bodies[name], [0, 0, 0]
+        if name == "ground":
+            return self.bodies[name], [*self.model[f"{frame}.at"], 0]
+        half = float(self.model[f"{name}.length"]) / 2
+        return self.bodies[name], [half if marker == "end" else -half, 0, 0]
+
+    def markers(self, kind: type, *frames: str) -> list[object]:
+        points = map(self.point, frames)
+        return [self.system.AddMarker(kind(bodyNumber=b, localPosition=p)) for b, p in points]
+
+    def add_connection(self, part: object) -> None:
+        system = self.system
+        if isinstance(part, mb.Revolute):
+            markers = self.markers(items.MarkerBodyPosition, *part.ends())
+            system.AddObject(items.ObjectJointRevolute2D(markerNumbers=markers))
+        elif isinstance(part, mb.Motor):
+            fixed = system.AddNode(items.NodePointGround())
+            markers = [
+                system.AddMarker(items.MarkerNodeCoordinate(nodeNumber=node, coordinate=number))
+                for node, number in ((fixed, 0), (self.nodes[part.follower.partition(".")[0]], 2))
+            ]
+            drive = {"offset": float(part.speed), "velocityLevel": True}
+            system.AddObject(items.ObjectConnectorCoordinate(markerNumbers=markers, **drive))
+        elif isinstance(part, mb.ClearanceRevolute):
+            radius, clearance = float(part.bore_radius), float(part.radial_clearance)
+            state = items.NodeGenericData(
+                numberOfDataCoordinates=4, initialCoordinates=[clearance, 0, 0, 0]
+            )
+            contact = items.ObjectContactSphereSphere(
+                markerNumbers=self.markers(items.MarkerBodyRigid, part.journal, part.bore),
+                nodeNumber=system.AddNode(state),
+                spheresRadii=[radius - clearance, radius],
+                isHollowSphere1=True,
+                dynamicFriction=float(part.friction.mu_kinetic),
+                contactStiffness=float(part.normal.stiffness),
+                contactStiffnessExponent=float(part.normal.exponent),
+                impactModel=1,
+                minimumImpactVelocity=IMPACT_SPEED_FLOOR,
+                restitutionCoefficient=1
+                - float(part.normal.dissipation) * IMPACT_SPEED_FLOOR / 1.5,
+            )
+            system.AddObject(contact)
+
+    def solve(self, step: float, steps: int, tuning: tuple) -> float:
+        """Run from the start, and return the seconds that it took."""
+        scheme, linear_solver, contractivity, tolerances = tuning
+        settings = exudyn.SimulationSettings()
+        settings.solution.file.write = settings.solution.sensors.active = False
+        settings.show.globalTimers = False
+        settings.linearSolver.solverType = getattr(exudyn.LinearSolverType, linear_solver)
+        settings.linearSolver.reuseAnalyzedPattern = True
+        integration = settings.timeIntegration
+        integration.endTime, integration.numberOfSteps = step * steps, steps
+        integration.solverType = getattr(exudyn.DynamicSolverType, scheme)
+        # Like jaxmbd, it halves a step whose Newton iteration fails.
+        integration.adaptiveStep, integration.automaticStepSize = True, False
+        integration.discontinuous.useRecommendedStepSize = False
+        newton = integration.newton
+        newton.useModifiedNewton, newton.modifiedNewtonContractivity = True, contractivity
+        newton.relativeTolerance, newton.absoluteTolerance = tolerances
+        self.system.Assemble()
+        begun = time.perf_counter()
+        self.system.SolveDynamic(settings)
+        return time.perf_counter() - begun
+
+    def fastest_tuning(self, step: float, steps: int, newton: str) -> tuple:
+        tunings = itertools.product(
+            ["GeneralizedAlpha", "TrapezoidalIndex2"],
+            ["EXUdense", "EigenDense", "EigenSparse"],
+            [1e-2, 1e-3, 1e-4],
+            [NEWTON_TOLERANCES[newton]],
+        )
+        return min(tunings, key=lambda tuning: self.solve(step, steps, tuning))
+
+    def last_x(self, frame: str) -> float:
+        body, point = self.point(frame)
+        return self.system.GetObjectOutputBody(body, exudyn.OutputVariableType.Position, point)[0]
