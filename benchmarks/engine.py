@@ -32,6 +32,10 @@ def seconds(function, *arguments, repeats=1):
     return min(once() for _ in range(repeats))
 
 
+def per_step(duration, peer_duration):
+    return f"{duration / STEPS * 1e6:.3g} µs ({peer_duration / duration:.3g}x)"
+
+
 class Workload:
     def __init__(self, case, backend="native"):
         build, self.frame = CASES[case]
@@ -88,16 +92,13 @@ def beside_exudyn(case):
         peer.solve(STEP / refinement, STEPS // 16 * refinement, tunings[0])
         return peer.last_x(work.frame)
 
-    def against_peer(duration):
-        return f"{duration / STEPS * 1e6:.3f} µs, **{tuned / duration:.1f}x**"
-
     errors = [abs(end(1) - end(10)) / clearance for end in (ours, theirs)]
     return {
-        "Exudyn, tuned": f"{tuned / STEPS * 1e6:.2f} µs",
-        "Exudyn, tuned with loose Newton tolerances": against_peer(loose).replace("**", ""),
-        "plain call": against_peer(plain),
-        "`jit`": against_peer(jitted),
-        f"`vmap` of {BATCH}, per run": against_peer(batch),
+        "Exudyn, tuned": per_step(tuned, tuned),
+        "Exudyn, tuned with loose Newton tolerances": per_step(loose, tuned),
+        "plain call": per_step(plain, tuned),
+        "`jit`": per_step(jitted, tuned),
+        f"`vmap` of {BATCH}, per run": per_step(batch, tuned),
         "value and gradient, all parameters": f"{gradient / jitted:.2f} runs",
         f"the same for 4 parameters, in a `vmap` of {BATCH}": f"{gradients / batch:.2f} runs",
         "`jacfwd`, 4 parameters": f"{jacobian / jitted:.2f} runs",
@@ -120,8 +121,8 @@ def on_xla(case, peer_seconds):
     _, batch = work.time_batch(work.with_values, BATCH, repeats=1)
     _, gradient = work.time_gradient(repeats=1)
     return {
-        "XLA, plain call": f"{plain / STEPS * 1e6:.0f} µs, {peer_seconds / plain:.2f}x",
-        f"XLA, `vmap` of {BATCH}, per run": f"{batch / STEPS * 1e6:.0f} µs, {peer_seconds / batch:.2f}x",
+        "XLA, plain call": per_step(plain, peer_seconds),
+        f"XLA, `vmap` of {BATCH}, per run": per_step(batch, peer_seconds),
         "XLA, value and gradient": f"{gradient / plain:.1f} runs",
         "XLA, first call": f"{first:.0f} s",
     }

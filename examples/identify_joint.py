@@ -58,9 +58,9 @@ for _ in range(ITERATIONS):
     fitted, state = improve(fitted, state)
 recovered = values(fitted)
 
-print(f"{'':30}{'true':>11}{'guess':>11}{'recovered':>11}")
+print(f"{'':30}{'true':>12}{'guess':>12}{'recovered':>12}")
 for path in GUESS:
-    print(f"{path:30}{truth[path]:11.4g}{GUESS[path]:11.4g}{recovered[path]:11.4g}")
+    print(f"{path:30}{truth[path]:#12.5g}{GUESS[path]:#12.5g}{recovered[path]:#12.5g}")
 print(f"Mean squared residual, in units of the noise: {loss(start):.1f} -> {loss(fitted):.2f}")
 
 figure, (signals, residuals) = pyplot.subplots(2, sharex=True, figsize=(8, 5), layout="constrained")

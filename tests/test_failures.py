@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxmbd as mb
-from models import ball_in_bore, four_bar, pendulum, reference_slider_crank
+from models import STEEL, ball_in_bore, four_bar, pendulum, reference_slider_crank
 
 TIMES = np.linspace(0, 1, 11)
 
@@ -76,6 +76,21 @@ def test_step_that_fails_in_newton_is_subdivided():
     assert run.ok
     assert run.stats.rejected_steps > 0
     assert 1000 < run.stats.steps < 1200
+
+
+def test_newton_does_not_accept_a_far_off_root():
+    """With several loose joints and much friction, such roots exist, and they wreck the run."""
+
+    def largest_depth(speed):
+        law, friction = mb.HuntCrossley(STEEL, 0.2), mb.LuGre(0.15, 0.1, 1e-3, damping=300)
+        model = four_bar(motor=mb.Motor("ground", "crank.start", speed=speed))
+        loose = {
+            n: mb.ClearanceRevolute(*model[n].ends(), 0.01, 1e-4, law, friction) for n in "bcd"
+        }
+        run = mb.simulate(model.replace(loose), [0, 0.02], step=5e-6, throw=False)
+        return run.peak("c.penetration")
+
+    assert np.all(jax.vmap(largest_depth)(np.linspace(200, 500, 16)) < 1e-3)
 
 
 def test_invalid_number_in_a_batch_voids_only_its_own_run(caplog):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxmbd.core.vectors import Array, join, split
 from jaxmbd.solve import newton
@@ -19,6 +20,8 @@ from jaxmbd.system.equations import Motion, System
 # History from a much shorter step is mostly noise, so it is stretched no further than this.
 _MAX_STRETCH = 3.0
 _MAX_ITERATIONS = 8
+# A root may lie one clearance from the prediction, within these shares of the model's size.
+_TRUSTED_REACH = np.array([1e-3, 1e-1])
 _ROUNDING = 16 * 2.0**-52
 # A redundant constraint is skipped by the solve. It still has to hold, to about this share.
 _GAP = 1e-6
@@ -127,13 +130,18 @@ class Step(NamedTuple):
                 & jnp.all(scales.is_closed(self.unknowns(remainder).shift_multipliers, _GAP))
             )
 
-        return newton.find_root(
+        root = newton.find_root(
             self.residual,
             guess,
             self.unknown_sizes,
             is_settled=is_settled,
             max_iterations=_MAX_ITERATIONS,
         )
+
+        # Newton can wander off to a root that has nothing to do with the motion.
+        surprise = self.size * jnp.abs(self.unknowns(root.value - guess).kick) * scales.levers
+        is_near = jnp.max(surprise) <= jnp.clip(scales.resolution, *(scales.size * _TRUSTED_REACH))
+        return root._replace(converged=root.converged & is_near)
 
     def position_error(self, reached: Motion, scales: Scales) -> Array:
         """An estimate of the largest distance by which the step puts any point wrong."""
