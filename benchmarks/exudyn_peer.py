@@ -17,7 +17,7 @@ import jaxmbd as mb
 sys.exudynFast = True  # the AVX2 build without range checks
 with contextlib.redirect_stdout(io.StringIO()):
     import exudyn
-    import exudyn.itemInterface as items
+    import exudyn.itemInterface as items  # noqa: N813
 exudyn.config.printToConsole = False
 
 # Exudyn's damping is 1.5 (1 - e) / max(impact speed, floor): constant if no impact is this fast.

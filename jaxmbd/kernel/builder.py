@@ -20,7 +20,7 @@ from jaxmbd.kernel.graph import BOOL, INDEX, Node, UnsupportedError, constant, v
 Nodes = NDArray[Any]  # of `Node` objects
 
 # An array larger than this would take minutes to compile element by element.
-MAX_UNROLLED_SIZE = 200_000
+MAX_UNROLLED_SIZE = 500_000
 START, ALWAYS = constant(0, INDEX), constant(True, BOOL)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 
 from jaxmbd.core.vectors import Array, dot, join
-from jaxmbd.solve.elimination import REDUNDANCY, solve_constrained
+from jaxmbd.solve.elimination import solve_constrained
 from jaxmbd.solve.scales import Scales
 from jaxmbd.system.equations import Motion, System
 
@@ -29,6 +29,13 @@ class Faults(NamedTuple):
 
     position: Array
     velocity: Array
+
+
+class _Search(NamedTuple):
+    shift: Array  # from the guess
+    is_held: Array  # which coordinates keep their guessed values
+    is_moving: Any
+    iterations: Any
 
 
 def assemble(system: System, scales: Scales) -> tuple[Motion, Faults]:
@@ -61,36 +68,40 @@ def _position_errors(system: System, position: Array) -> tuple[Array, dict[str, 
 
 def _assemble_position(system: System, scales: Scales) -> tuple[Array, Array]:
     """The joints close; then loose joints are centred; then angles, then origins, stay as given."""
-    guess, count = system.initial_position(), len(system.is_angular)
-    holds = np.eye(count)[np.argsort(~system.is_angular, kind="stable")]
+    guess, is_angular = system.initial_position(), system.is_angular
+    metric = jnp.where(is_angular, scales.size**2, 1.0) * np.eye(len(is_angular))
+    frozen = lax.stop_gradient((system, guess))
 
     def conditions(system: System, guess: Array, shift: Array) -> Array:
         errors, starts = _position_errors(system, system.displaced(guess, shift))
-        return join([errors, *starts.values(), dot(holds, shift)])
-
-    def newton_step(jacobian: Array, errors: Array) -> Array:
-        metric = jnp.where(system.is_angular, scales.size**2, 1.0) * np.eye(count)
-        redundancy = np.repeat([REDUNDANCY, _POOR_HOLD], [len(errors) - count, count])
-        return solve_constrained(metric, jacobian, jnp.zeros(count), -errors, redundancy)[0]
-
-    frozen = lax.stop_gradient((system, guess))
+        return join([errors, *starts.values()])
 
     @jax.jit
     def linearised(shift: Array) -> tuple[Array, Array]:
         return jax.jacfwd(lambda by: (conditions(*frozen, by),) * 2, has_aux=True)(shift)
 
-    def iterate(carry: Any) -> Any:
-        shift, _, iterations = carry
-        step = newton_step(*linearised(shift))
-        turn = jnp.max(jnp.abs(step) * system.is_angular)
-        is_moving = jnp.max(jnp.abs(step) * scales.levers) > 1e-9 * scales.size
-        return shift + step / jnp.maximum(turn / _MAX_TURN, 1), is_moving, iterations + 1
+    def newton_step(jacobian: Array, errors: Array, shift: Array, is_held: Array) -> Array:
+        back = jnp.where(is_held, -shift, 0.0)
+        target = -errors - dot(jacobian, back)
+        return back + solve_constrained(metric, jacobian * ~is_held, 0 * shift, target)[0]
 
-    shift, _, _ = lax.while_loop(
-        lambda carry: carry[1] & (carry[2] < _MAX_ITERATIONS), iterate, (jnp.zeros(count), True, 0)
+    def iterate(search: _Search) -> _Search:
+        jacobian, errors = linearised(search.shift)
+        is_held = _free_coordinates(metric, jacobian, np.argsort(~is_angular, kind="stable"))
+        step = newton_step(jacobian, errors, search.shift, is_held)
+        shift = search.shift + step / jnp.maximum(
+            jnp.max(jnp.abs(step) * is_angular) / _MAX_TURN, 1
+        )
+        is_moving = jnp.max(jnp.abs(step) * scales.levers) > 1e-9 * scales.size
+        return _Search(shift, is_held, is_moving, search.iterations + 1)
+
+    shift, is_held, *_ = lax.while_loop(
+        lambda search: search.is_moving & (search.iterations < _MAX_ITERATIONS),
+        iterate,
+        _Search(jnp.zeros(len(metric)), jnp.zeros(len(metric), bool), True, 0),
     )
     # The iterations carry no derivative. One more step gives it, by the implicit function theorem.
-    last_step = newton_step(linearised(shift)[0], conditions(system, guess, shift))
+    last_step = newton_step(linearised(shift)[0], conditions(system, guess, shift), shift, is_held)
     position = system.displaced(guess, shift + (last_step - lax.stop_gradient(last_step)))
 
     errors, starts = lax.stop_gradient(_position_errors(system, position))
@@ -102,6 +113,18 @@ def _assemble_position(system: System, scales: Scales) -> tuple[Array, Array]:
         fits = dot(starts[name], starts[name]) <= part.play() ** 2
         gaps[name] = join([gaps[name], jnp.where(fits, 0.0, starts[name])])
     return position, _worst_by_part(system, gaps)
+
+
+def _free_coordinates(metric: Array, jacobian: Array, preference: np.ndarray) -> Array:
+    """One coordinate for each degree of freedom: hold each in turn if a push still moves it."""
+
+    def hold_if_free(is_held: Array, index: Any) -> tuple[Array, None]:
+        is_pushed = np.arange(len(metric)) == index
+        push, closed = dot(metric, is_pushed), jnp.zeros(len(jacobian))
+        motion, _ = solve_constrained(metric, jacobian * ~is_held, push, closed)
+        return is_held | (is_pushed & (motion > _POOR_HOLD)), None
+
+    return lax.scan(hold_if_free, jnp.zeros(len(metric), bool), preference)[0]
 
 
 def _assemble_velocity(system: System, position: Array, mass: Array) -> tuple[Array, Array, Array]:

@@ -1,4 +1,4 @@
-"""Gaussian elimination in the order given, for matrices with bodies before their constraints.
+"""Gaussian elimination in a fixed order, in which each constraint follows the bodies it joins.
 
 That order needs no pivot search: a body's pivot is a mass, and a constraint's is the mobility left
 to it by those before. A constraint with none left repeats the earlier ones, so it is skipped and
@@ -15,22 +15,41 @@ from jax import lax
 from jaxmbd.core.vectors import Array, dot
 
 # A pivot that has cancelled to this share of its size is rounding error.
-REDUNDANCY = 1e-12
+_REDUNDANCY = 1e-12
 # Any unrolling has the native kernel write the loop out in full. More only slows XLA down.
 _UNROLL = 2
 
 
-class Factors(NamedTuple):
-    """``matrix = (1 + lower.T) @ diag(pivots) @ (1 + upper)``. A skipped pivot is zero."""
+class Ordering(NamedTuple):
+    """The unknowns of a matrix in the order of elimination, and which of them are multipliers."""
 
+    order: Any
+    places: Any  # the inverse permutation
+    is_multiplier: Any  # in the order of elimination
+
+    @classmethod
+    def by_rank(cls, ranks: Any, is_multiplier: Any) -> "Ordering":
+        order = np.argsort(ranks, kind="stable")
+        return cls(order, np.argsort(order), np.asarray(is_multiplier, bool)[order])
+
+
+class Factors(NamedTuple):
+    """Reordered, ``matrix = (1 + lower.T) @ diag(pivots) @ (1 + upper)``."""
+
+    ordering: Ordering
     lower: Array
     upper: Array
-    pivots: Array
+    pivots: Array  # zero where skipped
     inverse_pivots: Array
 
     @property
     def transposed(self) -> "Factors":
         return self._replace(lower=self.upper, upper=self.lower)
+
+    @property
+    def pivot_sizes(self) -> Array:
+        """For each unknown, in the matrix's own order."""
+        return jnp.abs(_permuted(self.pivots, self.ordering.places))
 
     @jax.jit
     def solve(self, right_side: Array) -> Array:
@@ -38,49 +57,53 @@ class Factors(NamedTuple):
             k, column = step
             return x - column * _entry(x, k), None
 
-        order = np.arange(len(right_side))
-        x, _ = lax.scan(substitute, right_side, (order, self.lower), unroll=_UNROLL)
-        x = x * self.inverse_pivots
-        return lax.scan(substitute, x, (order, self.upper.T), reverse=True, unroll=_UNROLL)[0]
+        x, count = _permuted(right_side, self.ordering.order), np.arange(len(right_side))
+        x = lax.scan(substitute, x, (count, self.lower), unroll=_UNROLL)[0] * self.inverse_pivots
+        x = lax.scan(substitute, x, (count, self.upper.T), reverse=True, unroll=_UNROLL)[0]
+        return _permuted(x, self.ordering.places)
 
 
 @jax.jit
-def factorise(matrix: Array, redundancy: Array) -> Factors:
-    """`redundancy` is, row by row, the share below which a pivot is skipped; zero for a body."""
-    order = np.arange(len(matrix))
+def factorise(matrix: Array, ordering: Ordering) -> Factors:
+    count = np.arange(len(matrix))
 
     def eliminate(carry: Any, step: Any) -> Any:
-        (matrix, sizes), (k, threshold) = carry, step
+        (matrix, sizes), (k, is_multiplier) = carry, step
         row, column = _entry(matrix, k), _entry(matrix, k, axis=1)
         pivot = _entry(row, k)
-        is_skipped = (threshold > 0) & (jnp.abs(pivot) <= threshold * _entry(sizes, k))
+        is_skipped = is_multiplier & (jnp.abs(pivot) <= _REDUNDANCY * _entry(sizes, k))
         inverse = jnp.where(is_skipped, 0.0, 1 / pivot)
-        row, column = jnp.where(order > k, row, 0.0), jnp.where(order > k, column, 0.0)
+        row, column = jnp.where(count > k, row, 0.0), jnp.where(count > k, column, 0.0)
         scaled_row = row * inverse
         # What the bodies add to a constraint's pivot is the size that it may cancel from.
-        sizes = sizes + jnp.where(threshold > 0, 0.0, column * scaled_row)
-        factors = Factors(column * inverse, scaled_row, jnp.where(is_skipped, 0.0, pivot), inverse)
+        sizes = sizes + jnp.where(is_multiplier, 0.0, column * scaled_row)
+        factors = (column * inverse, scaled_row, jnp.where(is_skipped, 0.0, pivot), inverse)
         return (matrix - column[:, None] * scaled_row, sizes), factors
 
-    start = (matrix, jnp.zeros(len(matrix)))
-    return lax.scan(eliminate, start, (order, redundancy), unroll=_UNROLL)[1]
+    matrix = _permuted(_permuted(matrix, ordering.order).T, ordering.order).T
+    start, steps = (matrix, jnp.zeros(len(matrix))), (count, ordering.is_multiplier)
+    return Factors(ordering, *lax.scan(eliminate, start, steps, unroll=_UNROLL)[1])
 
 
-def solve_constrained(
-    mass: Array, jacobian: Array, force: Array, target: Array, redundancy: Any = REDUNDANCY
-) -> tuple[Array, Array]:
-    """Solve ``mass @ x + jacobian.T @ y = force`` with ``jacobian @ x = target``.
+@jax.jit
+def solve_constrained(mass: Array, jacobian: Array, force: Array, target: Array) -> Any:
+    """The x and y of ``mass @ x + jacobian.T @ y = force`` with ``jacobian @ x = target``.
 
-    The factors carry no derivative. One step of refinement restores it exactly.
+    Rows of the Jacobian take priority in the order given. The factors carry no derivative; one
+    step of refinement restores it exactly.
     """
     rows, columns = jacobian.shape
     matrix = jnp.block([[mass, jacobian.T], [jacobian, jnp.zeros((rows, rows))]])
-    thresholds = np.concatenate([np.zeros(columns), np.broadcast_to(redundancy, rows)])
-    factors = factorise(lax.stop_gradient(matrix), thresholds)
+    is_multiplier = np.arange(len(matrix)) >= columns
+    factors = factorise(lax.stop_gradient(matrix), Ordering.by_rank(is_multiplier, is_multiplier))
     right_side = jnp.concatenate([force, target])
     solution = factors.solve(lax.stop_gradient(right_side))
     solution += factors.solve(right_side - dot(matrix, solution))
     return solution[:columns], solution[columns:]
+
+
+def _permuted(array: Array, order: Array) -> Array:
+    return array.at[order].get(unique_indices=True, wrap_negative_indices=False)
 
 
 def _entry(array: Array, k: Array, axis: int = 0) -> Array:

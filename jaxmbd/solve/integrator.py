@@ -133,7 +133,7 @@ class Integrator(NamedTuple):
         memory = state[1]
         step = self._step(state, (target - memory.history.time) / choice.steps_to_target)
         # Traced, so that anything a user's law closes over is a leaf and gets its derivative.
-        root = implicit_root(step.unknown_sizes, trace(step.residual, choice.root), choice.root)
+        root = implicit_root(step.structure, trace(step.residual, choice.root), choice.root)
         motion, history = step.outcome(root)
         magnitudes = self._magnitudes(motion, history.time)
         peaks = memory.peaks.after(magnitudes, step.size, memory.history.last_step)

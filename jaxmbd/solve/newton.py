@@ -16,17 +16,18 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
 from jaxmbd.core.vectors import Array, dot
-from jaxmbd.solve.elimination import REDUNDANCY, Factors, factorise
+from jaxmbd.solve.elimination import Factors, Ordering, factorise
 
 # A correction this small, relative to the solution, is applied and ends the iteration.
 TOLERANCE = 1e-6
+_DERIVATIVE_TOLERANCE = 1e-8
 _MAX_REFINEMENTS = 40
 
 Residual = Callable[[Array], Array]
 
 
 class Unknowns(NamedTuple):
-    """The vector that Newton solves for, in the order of elimination. Also holds its sizes.
+    """The vector that Newton solves for. Also holds the sizes of its blocks.
 
     They are scaled to enter the velocity and the position with a factor of one. Many entries of
     the matrix are then exactly one, and fold away.
@@ -39,6 +40,13 @@ class Unknowns(NamedTuple):
     shift_multipliers: Any
 
 
+class Structure(NamedTuple):
+    """The sizes of the unknowns, and for each entry its rank in the order of elimination."""
+
+    sizes: Unknowns
+    ranks: tuple[int, ...]
+
+
 class NewtonMatrix(NamedTuple):
     dynamics: Factors
     coupling: Array  # how the first block moves the positions
@@ -46,14 +54,17 @@ class NewtonMatrix(NamedTuple):
     weights: Array
 
     @classmethod
-    def of(cls, push: Callable[[Any], Array], sizes: Unknowns) -> "NewtonMatrix":
+    def of(cls, push: Callable[[Any], Array], structure: Structure) -> "NewtonMatrix":
         """Factorise the Jacobian of a residual, given its JVP."""
+        sizes, ranks = structure
         first = sizes.law_states + sizes.kick + sizes.multipliers
         jacobian = jax.vmap(push, out_axes=1)(np.eye(sum(sizes)))
-        redundancy = np.repeat(Unknowns(0.0, 0.0, REDUNDANCY, 0.0, REDUNDANCY), sizes)
-        dynamics = factorise(jacobian[:first, :first], redundancy[:first])
-        projection = factorise(jacobian[first:, first:], redundancy[first:])
-        pivots = jnp.abs(jnp.concatenate([dynamics.pivots, projection.pivots]))
+        is_multiplier = np.repeat(Unknowns(False, False, True, False, True), sizes)
+        dynamics, projection = (
+            factorise(jacobian[block, block], Ordering.by_rank(ranks[block], is_multiplier[block]))
+            for block in (slice(first), slice(first, None))
+        )
+        pivots = jnp.concatenate([dynamics.pivot_sizes, projection.pivot_sizes])
         is_mechanical = np.repeat(Unknowns(0.0, 1.0, 1.0, 1.0, 1.0), sizes)
         return cls(dynamics, jacobian[first:, :first], projection, pivots * is_mechanical)
 
@@ -82,7 +93,7 @@ class Root(NamedTuple):
 def find_root(
     residual: Residual,
     guess: Array,
-    sizes: Unknowns,
+    structure: Structure,
     *,
     is_settled: Callable[[NewtonMatrix, Array, Array, Array], Array],
     max_iterations: int,
@@ -95,7 +106,7 @@ def find_root(
 
     def iterate(root: Root) -> Root:
         remainder, push = jax.linearize(residual, root.value)
-        matrix = NewtonMatrix.of(push, sizes)
+        matrix = NewtonMatrix.of(push, structure)
         value = root.value - matrix.solve(remainder)
         remainder = residual(value)
         correction = matrix.solve(remainder)
@@ -109,7 +120,7 @@ def find_root(
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def implicit_root(sizes: Unknowns, residual: Residual, root: Array) -> Array:
+def implicit_root(structure: Structure, residual: Residual, root: Array) -> Array:
     """`root`, with the derivative that the implicit function theorem gives it.
 
     `residual` is a pytree, whose leaves are all that the root depends on.
@@ -118,19 +129,19 @@ def implicit_root(sizes: Unknowns, residual: Residual, root: Array) -> Array:
 
 
 @functools.partial(implicit_root.defjvp, symbolic_zeros=True)
-def _root_tangent(sizes: Unknowns, primals: Any, tangents: Any) -> tuple[Array, Array]:
+def _root_tangent(structure: Structure, primals: Any, tangents: Any) -> tuple[Array, Array]:
     residual, root = primals
-    leaves, structure = jax.tree.flatten(residual)
+    leaves, tree = jax.tree.flatten(residual)
     rates = jax.tree.leaves(tangents[0])
     moving = {i: rate for i, rate in enumerate(rates) if not isinstance(rate, SymbolicZero)}
 
     def at_root(replaced: dict[int, Array]) -> Any:
         varied = [replaced.get(i, leaf) for i, leaf in enumerate(leaves)]
-        return jax.tree.unflatten(structure, varied)(root)
+        return jax.tree.unflatten(tree, varied)(root)
 
     _, imbalance = jax.jvp(at_root, ({i: leaves[i] for i in moving},), (moving,))
     _, push = jax.linearize(residual, root)
-    matrix = NewtonMatrix.of(push, sizes)
+    matrix = NewtonMatrix.of(push, structure)
     solvers = (
         functools.partial(_refined, matrix, s) for s in (matrix.solve, matrix.solve_transposed)
     )
@@ -138,12 +149,17 @@ def _root_tangent(sizes: Unknowns, primals: Any, tangents: Any) -> tuple[Array, 
 
 
 def _refined(matrix: NewtonMatrix, solve: Residual, product: Residual, right_side: Array) -> Array:
-    def refine(carry: Any) -> Any:
-        solution, _, count = carry
-        correction = solve(right_side - product(solution))
-        is_rough = matrix.squared_size(correction) > TOLERANCE**2 * matrix.squared_size(solution)
-        return solution + correction, is_rough & (count < _MAX_REFINEMENTS), count + 1
+    """Solve ``product(x) = right_side``, given an approximate inverse."""
+    first = solve(right_side)
+    allowed = _DERIVATIVE_TOLERANCE**2 * matrix.squared_size(first)
 
-    return jnp.asarray(
-        lax.while_loop(lambda carry: carry[1], refine, (solve(right_side), True, 1))[0]
-    )
+    def refine(carry: Any) -> Any:
+        solution, last_size, _, count = carry
+        correction = solve(right_side - product(solution))
+        size = matrix.squared_size(correction)
+        # Corrections shrink by a steady factor, so the error that is left is the next one.
+        is_rough = (size * (size / last_size) > allowed) & (count < _MAX_REFINEMENTS)
+        return solution + correction, size, is_rough, count + 1
+
+    start = (first, matrix.squared_size(first), True, 1)
+    return lax.while_loop(lambda carry: carry[2], refine, start)[0]

@@ -13,9 +13,10 @@ import numpy as np
 from jaxmbd.core.vectors import Array, join, split
 from jaxmbd.solve import newton
 from jaxmbd.solve.methods import Coefficients
-from jaxmbd.solve.newton import NewtonMatrix, Root, Unknowns
+from jaxmbd.solve.newton import NewtonMatrix, Root, Structure, Unknowns
 from jaxmbd.solve.scales import Scales
 from jaxmbd.system.equations import Motion, System
+from jaxmbd.system.ordering import elimination_ranks
 
 # History from a much shorter step is mostly noise, so it is stretched no further than this.
 _MAX_STRETCH = 3.0
@@ -49,6 +50,13 @@ class Step(NamedTuple):
     def unknown_sizes(self) -> Unknowns:
         _, velocities, constraints, law_states = map(sum, self.system.layout)
         return Unknowns(law_states, velocities, constraints, velocities, constraints)
+
+    @property
+    def structure(self) -> Structure:
+        states, bodies, constraints = elimination_ranks(self.system)
+        return Structure(
+            self.unknown_sizes, (*states, *bodies, *constraints, *bodies, *constraints)
+        )
 
     @property
     def stretch(self) -> Array:
@@ -133,7 +141,7 @@ class Step(NamedTuple):
         root = newton.find_root(
             self.residual,
             guess,
-            self.unknown_sizes,
+            self.structure,
             is_settled=is_settled,
             max_iterations=_MAX_ITERATIONS,
         )

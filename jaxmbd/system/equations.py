@@ -15,6 +15,9 @@ from jaxmbd.core.protocols import Clock, Marker, Response
 from jaxmbd.core.vectors import Array, join, split
 from jaxmbd.system.model import GROUND, Model
 
+# Every part is traced and compiled by itself, which at this size takes minutes.
+MAX_COORDINATES = 180
+
 
 class Motion(NamedTuple):
     """Everything that describes the mechanism at one instant."""
@@ -57,8 +60,13 @@ class System(eqx.Module):
     @classmethod
     def of(cls, model: Model, start_time: Array) -> Self:
         bodies, space = model.bodies.values(), model.space
-        positions = [body.initial_position(space) for body in bodies]
         velocities = tuple(len(body.is_angular(space)) for body in bodies)
+        if sum(velocities) > MAX_COORDINATES:
+            raise ModelError(
+                f"The model has {sum(velocities)} coordinates, and the limit is {MAX_COORDINATES}: "
+                f"{MAX_COORDINATES // 3} bodies in the plane or {MAX_COORDINATES // 6} in space."
+            )
+        positions = [body.initial_position(space) for body in bodies]
         layout = Layout(tuple(map(len, positions)), velocities)
         offsets = cls(model, start_time, layout).offsets(join(positions))
         placed = {name: part.as_placed(offsets[name]) for name, part in model.connections.items()}
