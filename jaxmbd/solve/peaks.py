@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from jaxmbd.core.vectors import Array
 
-# A parabola that rises further than this above its middle sample has met a jump, not a peak.
+# A parabola that rises further than this above its middle sample does not describe the signal.
 _MAX_RISE = 0.01
 
 
@@ -18,17 +18,20 @@ class Peaks(NamedTuple):
     largest: Array
     last: Array
     last_slope: Array
+    earlier_slope: Array
 
     @classmethod
     def starting_at(cls, magnitudes: Array) -> "Peaks":
-        return cls(magnitudes, magnitudes, jnp.zeros_like(magnitudes))
+        level = jnp.zeros_like(magnitudes)
+        return cls(magnitudes, magnitudes, level, level)
 
     def after(self, magnitudes: Array, step: Array, last_step: Array) -> "Peaks":
         slope = (magnitudes - self.last) / step
-        has_turned = (self.last_slope > 0) & (slope <= 0)
+        # A smooth signal flattens before it turns. One that has just jumped does not.
+        has_turned = (self.earlier_slope > self.last_slope) & (self.last_slope > 0) & (slope <= 0)
         bend = jnp.where(has_turned, (self.last_slope - slope) / (last_step + step), 1.0)
         rise = (self.last_slope - bend * last_step) ** 2 / (4 * bend)
         is_top = has_turned & (rise <= _MAX_RISE * self.last)
         candidate = jnp.where(is_top, self.last + rise, magnitudes)
         largest = jnp.where(candidate <= self.largest, self.largest, candidate)
-        return Peaks(largest, magnitudes, slope)
+        return Peaks(largest, magnitudes, slope, self.last_slope)
