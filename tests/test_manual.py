@@ -44,7 +44,7 @@ def test_page_runs_without_a_failed_simulation(page, capsys, caplog):
 def test_example_recovers_stiffness_and_friction(tmp_path, monkeypatch):
     picture = tmp_path / "fit.png"
     monkeypatch.setattr(sys, "argv", ["identify_joint.py", str(picture)])
-    recovered = runpy.run_path(ROOT / "examples" / "identify_joint.py")["recovered"]
+    recovered = runpy.run_path(str(ROOT / "examples" / "identify_joint.py"))["recovered"]
     assert recovered["wristpin.normal.stiffness"] == pytest.approx(1e9, rel=0.01)
     assert recovered["wristpin.friction.mu_kinetic"] == pytest.approx(0.1, rel=0.01)
     assert picture.read_bytes().startswith(b"\x89PNG")
