@@ -4,6 +4,7 @@ Left alone, a Python float would be static under Equinox's filters and get no gr
 function would not be a valid argument of `jax.jit`.
 """
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -15,8 +16,8 @@ import numpy as np
 from jaxmbd.core.errors import ModelError
 from jaxmbd.core.frames import Space
 from jaxmbd.core.paths import children, join_path, with_children
-from jaxmbd.core.quantities import Component, Quantity, declared, is_traced
-from jaxmbd.kernel.tracing import trace
+from jaxmbd.core.quantities import Component, Quantity, TimeSignal, declared, is_traced, scalar
+from jaxmbd.kernel.tracing import Traced, trace
 
 
 class FixedFunction(eqx.Module):
@@ -74,38 +75,50 @@ def converted(node: Any, path: str, space: Space) -> Any:
 
 
 def converted_quantity(value: Any, declaration: Quantity, path: str, space: Space) -> Any:
-    allowed = declaration.shapes(space)
-    if callable(value) and declaration.function_arguments is not None:
+    if callable(value) and declaration.signatures:
         return _converted_function(value, declaration, path, space)
-    if not allowed:
+    if declaration.shapes and not declaration.shapes(space):
         raise ModelError(f"{path} has no meaning in a {space.name} model. Give a 3x3 rotation.")
     array = as_float64(value, path)
     _check_shape(array.shape, declaration, path, space)
     return array
 
 
+def argument_count(function: Callable[..., Any]) -> int:
+    """How many arguments a function needs."""
+    if isinstance(function, Traced):
+        return function.argument_count
+    parameters = inspect.signature(function).parameters.values()
+    return sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
+
+
 def _converted_function(function: Any, declaration: Quantity, path: str, space: Space) -> Any:
-    arguments = [jax.ShapeDtypeStruct((), np.float64)] * (declaration.function_arguments or 0)
+    if isinstance(function, eqx.Module):
+        function = converted(function, path, space)
+    signatures = {len(names): names for names in declaration.signatures}
+    wanted = " or ".join(f"({', '.join(names)})" for names in signatures.values())
+    if isinstance(function, TimeSignal) and 1 in signatures:
+        _check_shape(function.result_shape(), declaration, path, space)
+    if isinstance(function, Component) and argument_count(function) in signatures:
+        return function  # checked where it is used, without a trace here
 
     def call(*args: Any) -> jax.Array:
         return jnp.asarray(function(*args), np.float64)
 
     try:
-        if isinstance(function, eqx.Module):
-            function = converted(function, path, space)
-            if isinstance(function, Component):  # checked where it is used, without a trace here
-                return function
-            result = jax.eval_shape(call, *arguments)
-        else:
-            function = trace(call, *arguments, capture_arrays=True)
-            result = function.result
-    except TypeError as error:
+        count = (
+            argument_count(function) if argument_count(function) in signatures else min(signatures)
+        )
+        shapes = [(), *(declaration.shapes or scalar)(space)[:1] * (count - 1)]
+        arguments = [jax.ShapeDtypeStruct(shape, np.float64) for shape in shapes]
+        traced = trace(call, *arguments, capture_arrays=True)
+    except (TypeError, ValueError) as error:
         raise ModelError(
-            f"{path} must be a function of {len(arguments)} number(s), written with jax.numpy and "
-            f"with jnp.where in place of if. Calling it gave: {error}"
+            f"{path} must be a function of {wanted}, written with jax.numpy and with jnp.where in "
+            f"place of if. Calling it gave: {error}"
         ) from error
-    _check_shape(result.shape, declaration, f"The result of {path}", space)
-    return converted(function, path, space)
+    _check_shape(traced.result.shape, declaration, f"The result of {path}", space)
+    return function if isinstance(function, eqx.Module) else converted(traced, path, space)
 
 
 def _converted_foreign(node: Any, path: str, space: Space) -> Any:
@@ -128,7 +141,7 @@ def _check_shape(shape: tuple[int, ...], declaration: Quantity, subject: str, sp
     def in_words(shape: tuple[int, ...]) -> str:
         return f"{' x '.join(map(str, shape))} values" if shape else "one number"
 
-    allowed = declaration.shapes(space)
+    allowed = declaration.shapes(space) if declaration.shapes else [shape]
     if shape not in allowed:
         raise ModelError(
             f"{subject} must be {' or '.join(map(in_words, allowed))} in a {space.name} model, "

@@ -1,13 +1,15 @@
 """Poses and velocities of frames. All vectors have three components, in world axes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxmbd.core.rotations import PlanarRotation, Rotation, SpatialRotation
-from jaxmbd.core.vectors import ORIGIN, Array, cross, from_components
+from jaxmbd.core.vectors import ORIGIN, Array, components, cross, from_components
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,9 @@ SPATIAL = Space("spatial", translations=(0, 1, 2), rotations=(0, 1, 2))
 class Twist(NamedTuple):
     linear: Array
     angular: Array
+
+
+STILL = Twist(ORIGIN, ORIGIN)  # type: ignore[arg-type]
 
 
 class Pose(NamedTuple):
@@ -84,3 +89,14 @@ class Offset(NamedTuple):
             rate.separation - cross(base_spin, self.separation),
             self.follower.angular_velocity(rate.follower) - base_spin,
         )
+
+    def gradient(self, function: Callable[["Offset"], Array]) -> Twist:
+        """How a scalar grows as the follower moves along, and turns about, the world's axes."""
+        space = self.space
+
+        def moved(by: Twist) -> Array:
+            turn = space.rotation().turned(components(by.angular, space.rotations))
+            shift = space.vector(components(by.linear, space.translations))
+            return function(Offset(self.separation + shift, self.base, turn @ self.follower))
+
+        return jax.grad(moved)(STILL)

@@ -132,6 +132,7 @@ class Connection(Component):
     """A part that acts between two markers, and sees only their relative motion."""
 
     peak_signals: ClassVar[tuple[str, ...]] = ()  # tracked at every step without being asked for
+    is_source: ClassVar[bool] = False  # whether its work comes from outside, as a drive's does
 
     @abc.abstractmethod
     def ends(self) -> tuple[str, str]:
@@ -141,16 +142,28 @@ class Connection(Component):
         """Take any defaults that depend on where the user put the bodies."""
         return self
 
+    def as_continued(self, offset: Offset) -> Self:
+        """Take up from where an earlier run left the bodies."""
+        return self
+
     def constraint_errors(self, offset: Offset, clock: Clock) -> Array:
         """Lengths and angles that are held at zero."""
         return jnp.zeros(0)
 
+    def speed_errors(self, offset: Offset, twist: Twist, clock: Clock) -> Array:
+        """Speeds that are held at zero, with no position to go with them. Linear in `twist`."""
+        return jnp.zeros(0)
+
     def reaction_signals(self, reactions: Array) -> Mapping[str, Array]:
-        """Signals made from the loads on the follower that hold the errors at zero."""
+        """Signals made from the loads on the follower that hold both kinds of error at zero."""
         return {}
 
     def respond(self, offset: Offset, twist: Twist, state: Array, clock: Clock) -> Response:
         return Response()
+
+    def stored_energy(self, offset: Offset, state: Array) -> Scalar:
+        """The elastic energy in it. All other work that it absorbs counts as dissipated."""
+        return 0.0
 
     def state_scales(self) -> Array:
         """A typical size for each variable of its own state. They start at zero."""
@@ -160,9 +173,20 @@ class Connection(Component):
         """Lengths that start at zero and at rest, wherever the constraints leave that free."""
         return jnp.zeros(0)
 
+    def depths(self, offset: Offset) -> Array:
+        """The penetration at each place where it can strike; negative in flight."""
+        return jnp.zeros(0)
+
     def play(self) -> Scalar:
         """The length over which its load changes: a run must resolve it."""
         return np.inf
+
+
+def with_shape(value: Any, shape: tuple[int, ...], what: str) -> Array:
+    """What a user's law returned, as an array."""
+    if jnp.shape(value) != shape:
+        raise ModelError(f"{what} has shape {jnp.shape(value)}, but must have shape {shape}.")
+    return jnp.asarray(value, float)
 
 
 def determinant(m: Any) -> Any:

@@ -1,7 +1,8 @@
 """Fields that hold physical numbers: their units, shapes and limits, declared once."""
 
+import abc
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -11,6 +12,7 @@ import numpy as np
 from jaxmbd.core.errors import ModelError
 from jaxmbd.core.frames import PLANAR, Space
 from jaxmbd.core.paths import children, join_path
+from jaxmbd.core.vectors import Array, Scalar
 
 Shapes = Callable[[Space], list[tuple[int, ...]]]
 
@@ -29,6 +31,14 @@ def pair(space: Space) -> list[tuple[int, ...]]:
 
 def axial_vector(space: Space) -> list[tuple[int, ...]]:
     return [()] if space == PLANAR else [(3,)]
+
+
+def scalar_or_vector(space: Space) -> list[tuple[int, ...]]:
+    return [(), *vector(space)]
+
+
+def scalar_or_axial_vector(space: Space) -> list[tuple[int, ...]]:
+    return [()] if space == PLANAR else [(), (3,)]
 
 
 def planar_scalar(space: Space) -> list[tuple[int, ...]]:
@@ -52,23 +62,29 @@ POSITIVE = Limit("positive", lambda value: value > 0)
 NOT_NEGATIVE = Limit("zero or positive", lambda value: value >= 0)
 
 
+def between(low: float, high: float, wording: str | None = None) -> Limit:
+    wording = wording or f"between {low:g} and {high:g}"
+    return Limit(wording, lambda value: (low <= value) & (value <= high))
+
+
 class Quantity(NamedTuple):
     unit: str
     limit: Limit | None
-    shapes: Shapes
-    function_arguments: int | None  # how many scalars a function in its place takes
+    shapes: Shapes | None  # None for any
+    # The ways to call a function in its place. Arguments after the first have the field's shape.
+    signatures: Sequence[tuple[str, ...]] = ()
 
 
 def quantity(
     unit: str = "",
     limit: Limit | None = None,
     *,
-    shapes: Shapes = scalar,
-    function_arguments: int | None = None,
+    shapes: Shapes | None = scalar,
+    signatures: Sequence[tuple[str, ...]] = (),
     **options: Any,
 ) -> Any:
     """Declare a numeric field. `options`, such as `default`, go to `dataclasses.field`."""
-    metadata = {"quantity": Quantity(unit, limit, shapes, function_arguments)}
+    metadata = {"quantity": Quantity(unit, limit, shapes, signatures)}
     return dataclasses.field(metadata=metadata, **options)
 
 
@@ -93,6 +109,24 @@ class Component(eqx.Module):
 
     def check_structure(self) -> None:
         """Raise `ModelError` for fields that do not go together, whatever their numbers."""
+
+
+class TimeSignal(Component):
+    """A function of time whose numbers have paths, and that tells the solver not to skip any."""
+
+    @abc.abstractmethod
+    def __call__(self, time: Scalar) -> Array: ...
+
+    @abc.abstractmethod
+    def longest_step(self, time: Array) -> Array:
+        """A step from `time` that is no longer than this cannot miss a feature of the signal."""
+
+    @abc.abstractmethod
+    def result_shape(self) -> tuple[int, ...]: ...
+
+    def as_path(self) -> "TimeSignal":
+        """The same signal without corners, so that a body can follow it."""
+        return self
 
 
 def declared(component: object) -> dict[str, Quantity]:

@@ -44,6 +44,10 @@ class Rotation(eqx.Module):
         """The rotation vector to first order. It lies exactly along the axis at any angle."""
         raise NotImplementedError
 
+    def vector(self) -> Array:
+        """The axis times the angle, the short way round."""
+        raise NotImplementedError
+
     def angle_about_z(self) -> Array:
         raise NotImplementedError
 
@@ -72,6 +76,9 @@ class PlanarRotation(Rotation):
         return jnp.multiply(rate.parameters, Z_AXIS)
 
     def misalignment(self) -> Array:
+        return self.vector()
+
+    def vector(self) -> Array:
         return within_half_turn(self.parameters) * Z_AXIS
 
     def angle_about_z(self) -> Array:
@@ -105,20 +112,24 @@ class SpatialRotation(Rotation):
         return type(self)(join([a * b - dot(u, v), a * v + b * u + cross(u, v)]))
 
     def turned(self, increment: Array) -> Self:
-        square = dot(increment, increment) / 4  # of the half angle
-        is_small = square < 1e-6  # the series is exact to rounding here, and smooth at zero
-        half_angle = jnp.sqrt(jnp.where(is_small, 1.0, square))
-        cosine = jnp.where(is_small, 1 - square / 2 + square**2 / 24, jnp.cos(half_angle))
-        sinc = jnp.where(
-            is_small, 1 - square / 6 + square**2 / 120, jnp.sin(half_angle) / half_angle
-        )
-        return self @ type(self)(join([cosine, sinc / 2 * increment]))
+        # A Pade form of the exponential: smooth at zero, and right to the sixth order.
+        square = dot(increment, increment)
+        turn = type(self)(join([1 - square / 10, (0.5 - square / 120) * increment]))
+        return type(self)(_normalised((self @ turn).parameters))
 
     def angular_velocity(self, rate: Self) -> Array:
         return (rate @ self.inverse()).misalignment()
 
     def misalignment(self) -> Array:
         return jnp.asarray(2 * self.parameters[1:])
+
+    def vector(self) -> Array:
+        cosine, axis = self.parameters[0], self.parameters[1:]
+        square = dot(axis, axis)
+        is_small = square < 1e-8  # the series is exact to rounding here, and smooth at zero
+        sine = jnp.sqrt(jnp.where(is_small, 1.0, square))
+        ratio = jnp.where(is_small, 1 + square / 6, jnp.arctan2(sine, jnp.abs(cosine)) / sine)
+        return jnp.where(cosine < 0, -2.0, 2.0) * ratio * axis
 
     def angle_about_z(self) -> Array:
         return 2 * jnp.arctan2(self.parameters[3], self.parameters[0])

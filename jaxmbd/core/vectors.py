@@ -28,6 +28,12 @@ def cross(a: Any, b: Any) -> Array:
     return dot(dot(_PERMUTATION_SIGNS, b), a)
 
 
+def length(vector: Any) -> Array:
+    """With a derivative of zero, not NaN, for the zero vector."""
+    square = dot(vector, vector)
+    return jnp.where(square == 0, 0.0, jnp.sqrt(jnp.where(square == 0, 1.0, square)))
+
+
 def components(vector: Any, axes: Sequence[int]) -> Array:
     return dot(AXES[list(axes)], vector)
 

@@ -4,51 +4,31 @@ JAX cannot transpose a while loop, and `custom_vjp` would forbid forward mode. S
 loop is a second program, linear in the tangents, and the transpose of that is a third.
 """
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
-from jaxmbd.kernel.passes import Checkpoints, StepsOf, adjoint_pass, forward_pass, tangent_pass
+from jaxmbd.kernel import passes
+from jaxmbd.kernel.passes import Checkpoints, StepsOf
 from jaxmbd.kernel.program import Arrays, Backend, Batch, Program, Wanted
-from jaxmbd.kernel.recurrence import Rebuild, Recurrence, Steps, trace_steps
+from jaxmbd.kernel.recurrence import Rebuild, Steps
 from jaxmbd.kernel.tables import empty_tables
-
-
-class March(NamedTuple):
-    """The result of `march`. After a failure, the later samples and the memory are NaN."""
-
-    samples: Any  # stacked, one row for each target
-    memory: Any  # at the last target
-    summary: Any
-    backend: Backend
-
-
-def march(
-    recurrence: Recurrence,
-    targets: jax.Array,
-    *,
-    backend: Backend | None = None,
-    report: Callable[[Any], None] = lambda summary: None,
-) -> March:
-    """Step `recurrence` through `targets`.
-
-    `report` is called on the host after each native call, with the summaries of the whole batch.
-    """
-    operands, rebuild = trace_steps(recurrence, targets)
-    program = _Forward(rebuild, operands, backend, report)
-    outputs = program(*operands, wanted=program.results)
-    samples, memory, summary = jax.tree.unflatten(program.result_structure, outputs)
-    return March(samples, memory, summary, program.backend)
 
 
 def _present(arrays: Arrays) -> tuple[int, ...]:
     return tuple(i for i, array in enumerate(arrays) if array is not None)
 
 
-class _Forward(Program):
-    """Gives the results, then the checkpoints. It holds no tracers, so JAX's caches may keep it."""
+class Forward(Program):
+    """Takes the operands, a bookmark and a count of attempts. Gives results, then checkpoints.
+
+    It holds no tracers, so JAX's caches may keep it.
+    """
+
+    attempts_per_chunk = np.float64(1024)  # until its pace has been measured
 
     def __init__(
         self,
@@ -62,18 +42,28 @@ class _Forward(Program):
         samples, checkpoints = jax.eval_shape(
             lambda: (empty_tables(len(steps.targets), sample), Checkpoints.empty(steps))
         )
-        results, self.result_structure = jax.tree.flatten((samples, memory, summary))
+        entries = sum(table.size for table in jax.tree.leaves(checkpoints.cursors))
+        self.opening_bookmark = np.zeros(2 + entries // passes.CHECKPOINTS)
+        bookmark, attempts = (
+            jax.ShapeDtypeStruct(s, float) for s in (self.opening_bookmark.shape, ())
+        )
+        results, self.result_structure = jax.tree.flatten((samples, memory, summary, bookmark))
         self.checkpoints, self.checkpoint_structure = jax.tree.flatten(checkpoints)
         self.results = tuple(range(len(results)))
         self.states = jax.tree.leaves((samples, memory))  # the results that have derivatives
-        self.reported = self.results[len(self.states) :]
-        self._rebuild, self._report, self._summary = rebuild, report, jax.tree.structure(summary)
+        self.reported = self.results[len(self.states) : -1]
+        self.rebuild, self._report, self._summary = rebuild, report, jax.tree.structure(summary)
         self._tangents: dict[tuple[int, ...], _Tangent] = {}
-        inputs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in operands]
+        self.operands = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in operands]
+        inputs = [*self.operands, bookmark, attempts]
         super().__init__(inputs, [*results, *self.checkpoints], backend)
 
-    def compute(self, *operands: jax.Array) -> Arrays:
-        return jax.tree.leaves(forward_pass(self._rebuild(operands)))
+    def compute(self, *inputs: jax.Array) -> Arrays:
+        return jax.tree.leaves(passes.forward_pass(self.rebuild(inputs[:-2]), *inputs[-2:]))
+
+    @functools.cached_property
+    def log(self) -> "Log":
+        return Log(self)
 
     def report(self, *outputs: np.ndarray) -> None:
         self._report(jax.tree.unflatten(self._summary, outputs))
@@ -87,9 +77,9 @@ class _Forward(Program):
         if moving not in self._tangents:
             self._tangents[moving] = _Tangent(self, moving)
         outputs = self(*operands, batch=batch)
-        known = (*operands, *outputs[len(self.results) :])
+        known = (*operands[:-2], *outputs[len(self.results) :])
         derivatives = self._tangents[moving](*known, *(tangents[i] for i in moving), batch=batch)
-        derivatives += [None] * len(self.reported)
+        derivatives += [None] * (len(self.results) - len(self.states))
         return [outputs[i] for i in wanted], [derivatives[i] for i in wanted]
 
     @property
@@ -101,25 +91,37 @@ class _Forward(Program):
 
         def steps(values: list[jax.Array]) -> Steps:
             replaced = dict(zip(moving, values, strict=True))
-            return self._rebuild([replaced.get(i, x) for i, x in enumerate(operands)])
+            return self.rebuild([replaced.get(i, x) for i, x in enumerate(operands)])
 
         return steps, [operands[i] for i in moving]
+
+
+class Log(Program):
+    """Takes the operands and a bookmark. Gives a table of states, their count and a bookmark."""
+
+    def __init__(self, forward: Forward):
+        self._forward, inputs = forward, forward.inputs[:-1]
+        self.state_structure = jax.tree.structure(forward.rebuild(forward.operands).start.result[0])
+        super().__init__(inputs, jax.eval_shape(self.compute, *inputs), forward.derivative_backend)
+
+    def compute(self, *inputs: jax.Array) -> Arrays:
+        return jax.tree.leaves(passes.logging_pass(self._forward.rebuild(inputs[:-1]), inputs[-1]))
 
 
 class _Tangent(Program):
     """Takes the operands, the checkpoints (for its transpose) and the `moving` tangents."""
 
-    def __init__(self, forward: _Forward, moving: tuple[int, ...]):
+    def __init__(self, forward: Forward, moving: tuple[int, ...]):
         self.forward, self.moving = forward, moving
-        self.known = [*forward.inputs, *forward.checkpoints]
+        self.known = [*forward.operands, *forward.checkpoints]
         self._adjoints: dict[tuple[int, ...], _Adjoint] = {}
         inputs = [*self.known, *(forward.inputs[i] for i in moving)]
         super().__init__(inputs, forward.states, forward.derivative_backend)
 
     def compute(self, *arguments: jax.Array) -> Arrays:
-        operands, tangents = arguments[: len(self.forward.inputs)], arguments[len(self.known) :]
+        operands, tangents = arguments[: len(self.forward.operands)], arguments[len(self.known) :]
         steps_of, moving = self.forward.steps_of(operands, self.moving)
-        return jax.tree.leaves(tangent_pass(steps_of, moving, list(tangents)))
+        return jax.tree.leaves(passes.tangent_pass(steps_of, moving, list(tangents)))
 
     def transpose(self, operands: Arrays, cotangents: Arrays, batch: Batch) -> Arrays:
         known, seeded = operands[: len(self.known)], _present(cotangents)
@@ -142,11 +144,12 @@ class _Adjoint(Program):
 
     def compute(self, *arguments: jax.Array) -> Arrays:
         forward, known = self._tangent.forward, len(self._tangent.known)
-        operands, stored = arguments[: len(forward.inputs)], arguments[len(forward.inputs) : known]
+        operands = arguments[: len(forward.operands)]
+        stored = arguments[len(operands) : known]
         seeds = dict(zip(self._seeded, arguments[known:], strict=True))
         # The targets are the last operand. Their cotangent is a table, not a running sum.
         summed = [i for i in self._tangent.moving if i != len(operands) - 1]
-        sums, targets = adjoint_pass(
+        sums, targets = passes.adjoint_pass(
             *forward.steps_of(operands, summed),
             jax.tree.unflatten(forward.checkpoint_structure, stored),
             [seeds.get(i) for i in range(len(forward.states))],

@@ -1,4 +1,4 @@
-"""The three passes over a run, in plain JAX: forward, tangent and adjoint.
+"""The passes over a run, in plain JAX: forward, tangent and adjoint, and one that logs each step.
 
 The adjoint pass replays the run from checkpoints, one tape's length at a time, and walks each tape
 backwards. A gap between checkpoints that is longer than the tape is halved until it fits, so
@@ -45,12 +45,14 @@ class Checkpoints(NamedTuple):
         return cls(empty_tables(CHECKPOINTS, cursor), jnp.int64(0), jnp.int64(0), jnp.bool_(False))
 
 
-def forward_pass(steps: Steps) -> tuple[Any, Any, Any, Checkpoints]:
-    """The samples at the targets, the last memory, the summary and the checkpoints.
+def forward_pass(steps: Steps, bookmark: jax.Array, attempts: jax.Array) -> tuple[Any, ...]:
+    """The samples at the targets, the last memory, the summary, a bookmark and the checkpoints.
 
+    It goes on from `bookmark` and pauses after `attempts`, filling only the rows in between.
     Checkpoints that nobody wants cost nothing, since both compilers drop dead code.
     """
-    cursor = steps.begin(*steps.start())
+    cursor = steps.resume(bookmark)
+    pause = cursor.attempts + attempts
     samples = _first_row(steps, cursor.state[0])
 
     def body(carry: Any, tables: Any, active: jax.Array) -> Any:
@@ -64,14 +66,33 @@ def forward_pass(steps: Steps) -> tuple[Any, Any, Any, Checkpoints]:
         return (after, used, due), (samples, cursors)
 
     (cursor, used, _), (samples, cursors) = while_with_tables(
-        lambda carry: steps.is_running(carry[0]),
+        lambda carry: steps.is_running(carry[0]) & (carry[0].attempts < pause),
         body,
         (cursor, jnp.int64(0), jnp.int64(0)),
         (samples, Checkpoints.empty(steps).cursors),
     )
     summary = steps.conclude(cursor.state, cursor.control, steps.target(cursor.row))
     checkpoints = Checkpoints(cursors, used, cursor.attempts, cursor.alive)
-    return *_void_after_failure(samples, cursor.state[1], cursor), summary, checkpoints
+    samples, memory = _void_after_failure(samples, cursor.state[1], cursor)
+    return samples, memory, summary, steps.bookmark(cursor), checkpoints
+
+
+def logging_pass(steps: Steps, bookmark: jax.Array) -> tuple[Any, jax.Array, jax.Array]:
+    """The next tape's length of states, the first included; their count; and a bookmark."""
+
+    def body(carry: Any, states: Any, active: jax.Array) -> Any:
+        (cursor, attempt), count = steps.take(carry[0]), carry[1]
+        states = write_row(states, count, cursor.state, active & attempt.moves)
+        return (cursor, count + attempt.moves), states
+
+    cursor = steps.resume(bookmark)
+    (cursor, count), states = while_with_tables(
+        lambda carry: steps.is_running(carry[0]) & (carry[1] < TAPE_LENGTH),
+        body,
+        (cursor, jnp.where(cursor.attempts == 0, 1, 0).astype(jnp.int64)),
+        write_row(empty_tables(TAPE_LENGTH, cursor.state), 0, cursor.state, when=True),
+    )
+    return states, count, steps.bookmark(cursor)
 
 
 def tangent_pass(steps_of: StepsOf, moving: list[Any], tangents: list[Any]) -> tuple[Any, Any]:
@@ -262,6 +283,7 @@ def _first_row(steps: Steps, sample: Any) -> Any:
 
 
 def _void_after_failure(samples: Any, memory: Any, last: Cursor) -> tuple[Any, Any]:
-    started = last.alive | (last.attempts > 0)
+    first_void = jnp.where(last.attempts > 0, last.row, 0)
+    rows = len(jax.tree.leaves(samples)[0])
     memory = jax.tree.map(lambda leaf: jnp.where(last.alive, leaf, jnp.nan), memory)
-    return fill_with_nan(samples, jnp.where(started, last.row, 0)), memory
+    return fill_with_nan(samples, jnp.where(last.alive, rows, first_void)), memory

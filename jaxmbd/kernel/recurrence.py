@@ -5,8 +5,11 @@ from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
+from jax.flatten_util import ravel_pytree
 
+from jaxmbd.kernel.tables import choose
 from jaxmbd.kernel.tracing import Traced, trace
 
 
@@ -61,6 +64,16 @@ class Steps(NamedTuple):
     def begin(self, state: Any, control: Any, alive: jax.Array) -> Cursor:
         return Cursor(state, control, jnp.int64(1), jnp.int64(0), alive)
 
+    def bookmark(self, cursor: Cursor) -> jax.Array:
+        """A cursor as one flat array, which is cheaper to pass in and out than its leaves."""
+        return ravel_pytree((self.is_running(cursor), cursor.row, cursor))[0]
+
+    def resume(self, bookmark: jax.Array) -> Cursor:
+        """Where a paused run stands. A bookmark of zeros gives the start."""
+        first = self.begin(*self.start())
+        is_paused, _, cursor = ravel_pytree((first.alive, first.row, first))[1](bookmark)
+        return choose(is_paused, cursor, first)
+
     def is_running(self, cursor: Cursor) -> jax.Array:
         return cursor.alive & (cursor.row < len(self.targets))
 
@@ -77,6 +90,12 @@ class Steps(NamedTuple):
         )
         row = cursor.row + attempt.arrives
         return Cursor(state, attempt.control, row, cursor.attempts + 1, attempt.alive), attempt
+
+
+def read_bookmark(bookmark: jax.Array) -> tuple[bool, int]:
+    """Whether the run is only paused, and the first row that it has not filled."""
+    is_paused, row = np.asarray(bookmark)[:2]
+    return bool(is_paused), int(row)
 
 
 Rebuild = Callable[[Sequence[Any]], Steps]

@@ -9,8 +9,16 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, get_opaque_trace_state
 from jax.tree_util import PyTreeDef
+
+with jax.core.eval_context():
+    _NO_TRANSFORM = get_opaque_trace_state()
+
+
+def is_plain_call() -> bool:
+    """Whether the caller is outside every JAX transform."""
+    return get_opaque_trace_state() == _NO_TRANSFORM
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +51,10 @@ class Traced(eqx.Module):
         consts = [next(captured) if const is None else const for const in self.code.constants]
         results = jax.core.eval_jaxpr(self.code.jaxpr, [], *consts, *jax.tree.leaves(args))
         return jax.tree.unflatten(self.code.result, map(jnp.asarray, results))
+
+    @property
+    def argument_count(self) -> int:
+        return len(self.code.jaxpr.invars) - len(self.code.constants)
 
     @property
     def result(self) -> Any:

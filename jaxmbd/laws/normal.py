@@ -1,11 +1,14 @@
 """Normal contact laws. Depth is in metres, approach speed in m/s and the force in newtons."""
 
 import abc
+from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxmbd.core.quantities import NOT_NEGATIVE, POSITIVE, Component, quantity
-from jaxmbd.core.vectors import Array, Scalar
+from jaxmbd.core.vectors import Array, Scalar, dot
 
 
 class NormalLaw(Component):
@@ -49,6 +52,16 @@ def positive_power(base: Scalar, exponent: Scalar) -> Array:
     is_apart = base <= 0
     # Unlike a power, an exponential is its own derivative, so the Jacobian needs no second one.
     return jnp.where(is_apart, 0.0, jnp.exp(exponent * jnp.log(jnp.where(is_apart, 1.0, base))))
+
+
+def work_along(force: Callable[[Array], Array], depth: Array) -> Array:
+    """The integral of any law from zero to `depth`.
+
+    It is Gauss's rule in the square root of depth, which is exact for Hertz's power.
+    """
+    points, weights = np.polynomial.legendre.leggauss(12)
+    roots = (points + 1) / 2
+    return depth * dot(jax.vmap(force)(depth * roots**2), weights * roots)
 
 
 def never_tensile(force: Array) -> Array:

@@ -9,16 +9,17 @@ import jax.numpy as jnp
 
 from jaxmbd.core.errors import ModelError
 from jaxmbd.core.frames import Offset, Space, Twist
-from jaxmbd.core.protocols import Clock, Connection, Response
+from jaxmbd.core.protocols import Clock, Connection, Response, with_shape
 from jaxmbd.core.quantities import POSITIVE, Requirement, pair, quantity
-from jaxmbd.core.vectors import Z_AXIS, Array, Scalar, components, cross, dot
+from jaxmbd.core.vectors import Z_AXIS, Array, Scalar, components, cross, dot, join
 from jaxmbd.laws.friction import FrictionLaw
-from jaxmbd.laws.normal import never_tensile
+from jaxmbd.laws.normal import never_tensile, work_along
 from jaxmbd.parts.joints import X, Y, Z, locking_errors
 
 # A centred journal has no contact normal. Within this share of the clearance the normal shrinks
 # smoothly to zero, which moves the wall by 5e-13 clearances.
 _CENTRE_BLUR = 1e-6
+_SMOOTHING_REACH = 20  # widths, beyond which a smoothed force is negligible
 
 
 class ClearanceRevolute(Connection):
@@ -45,7 +46,7 @@ class ClearanceRevolute(Connection):
     journal: str = eqx.field(static=True)
     bore_radius: Scalar = quantity("m", POSITIVE)
     radial_clearance: Scalar = quantity("m", POSITIVE)
-    normal: Any = quantity("N", function_arguments=2)
+    normal: Any = quantity("N", signatures=[("depth", "approach_speed")])
     friction: FrictionLaw | None = None
     smoothing_width: Scalar | None = quantity("m", POSITIVE, default=None)
     eccentricity: Any = quantity("m", shapes=pair, default=None)
@@ -59,11 +60,7 @@ class ClearanceRevolute(Connection):
         return locking_errors(offset, translations=[Z], rotations=[X, Y])
 
     def respond(self, offset: Offset, twist: Twist, state: Array, clock: Clock) -> Response:
-        axis = offset.base.apply(Z_AXIS)
-        eccentricity = offset.separation - dot(offset.separation, axis) * axis
-        blur = _CENTRE_BLUR * self.radial_clearance
-        distance = jnp.sqrt(dot(eccentricity, eccentricity) + blur**2)
-        normal = eccentricity / distance
+        axis, normal, distance = self._geometry(offset)
         tangent = cross(axis, normal)
         depth = distance - self.radial_clearance
         arm = self.bore_radius - distance  # from the journal's centre to the contact point
@@ -73,8 +70,8 @@ class ClearanceRevolute(Connection):
         if self.friction is not None:
             slip = dot(twist.linear, tangent) + arm * dot(twist.angular, axis)
             resistance, state_rate = self.friction(slip, normal_force, state)
-            friction_force = -_checked(resistance, (), "friction law's force")
-            state_rate = _checked(state_rate, state.shape, "friction law's state rate")
+            friction_force = -with_shape(resistance, (), "the friction law's force")
+            state_rate = with_shape(state_rate, state.shape, "the friction law's state rate")
 
         ex, ey = components(offset.translation, [X, Y])
         return Response(
@@ -90,6 +87,30 @@ class ClearanceRevolute(Connection):
             },
         )
 
+    def depths(self, offset: Offset) -> Array:
+        return join([self._geometry(offset)[2] - self.radial_clearance])
+
+    def stored_energy(self, offset: Offset, state: Array) -> Scalar:
+        (depth,) = self.depths(offset)
+
+        def elastic_force(depth: Array) -> Array:
+            return self._normal_force(depth, jnp.zeros(()))
+
+        energy = work_along(elastic_force, jnp.maximum(depth, 0))
+        if self.smoothing_width is not None:  # the force reaches into the gap
+            reach = jnp.minimum(_SMOOTHING_REACH * self.smoothing_width, self.radial_clearance)
+            energy += work_along(elastic_force, jnp.clip(depth, -reach, 0))
+            energy -= work_along(elastic_force, -reach)
+        return energy
+
+    def _geometry(self, offset: Offset) -> tuple[Array, Array, Array]:
+        """The bore's axis, the contact normal and the distance between the centres."""
+        axis = offset.base.apply(Z_AXIS)
+        eccentricity = offset.separation - dot(offset.separation, axis) * axis
+        blur = _CENTRE_BLUR * self.radial_clearance
+        distance = jnp.sqrt(dot(eccentricity, eccentricity) + blur**2)
+        return axis, eccentricity / distance, distance
+
     def _normal_force(self, depth: Array, approach_speed: Array) -> Array:
         if (width := self.smoothing_width) is not None:
             approach_speed = approach_speed * jax.nn.sigmoid(depth / width)
@@ -98,7 +119,8 @@ class ClearanceRevolute(Connection):
         is_apart = depth <= 0
         # A law such as depth**1.5 must not see a negative depth, or its NaN spoils the gradient.
         force = self.normal(jnp.where(is_apart, self.radial_clearance, depth), approach_speed)
-        return jnp.where(is_apart, 0.0, never_tensile(_checked(force, (), "normal law's force")))
+        force = with_shape(force, (), "the normal law's force")
+        return jnp.where(is_apart, 0.0, never_tensile(force))
 
     def state_scales(self) -> Array:
         return jnp.zeros(0) if self.friction is None else self.friction.state_scales()
@@ -122,9 +144,3 @@ class ClearanceRevolute(Connection):
         if self.eccentricity is not None:
             inside = (self.eccentricity**2).sum() < self.bore_radius**2
             yield Requirement("eccentricity", inside, "shorter than", "bore_radius")
-
-
-def _checked(value: Any, shape: tuple[int, ...], what: str) -> Array:
-    if jnp.shape(value) != shape:
-        raise ModelError(f"the {what} has shape {jnp.shape(value)}, but must have shape {shape}.")
-    return jnp.asarray(value, float)

@@ -1,13 +1,14 @@
-"""Ideal joints. Each is a choice of axes to lock, of which a planar model keeps its own."""
+"""Ideal joints. Most are a choice of axes to lock, of which a planar model keeps its own."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 import equinox as eqx
 
 from jaxmbd.core.frames import Offset
 from jaxmbd.core.protocols import Clock, Connection
-from jaxmbd.core.vectors import Array, components, join
+from jaxmbd.core.quantities import POSITIVE, quantity
+from jaxmbd.core.vectors import X_AXIS, Y_AXIS, Array, Scalar, components, dot, join, length
 
 X, Y, Z = range(3)
 
@@ -57,5 +58,41 @@ class Prismatic(_IdealJoint):
     locked_translations = (Y, Z)
 
 
+class Cylindrical(_IdealJoint):
+    """A slide along, and a hinge about, the markers' common z axis."""
+
+    locked_translations = (X, Y)
+    locked_rotations = (X, Y)
+
+
+class Spherical(_IdealJoint):
+    """A ball joint: the markers' origins coincide."""
+
+    locked_rotations = ()
+
+
+class Universal(Spherical):
+    """A cross between two shafts: the base's x axis stays normal to the follower's y axis."""
+
+    def constraint_errors(self, offset: Offset, clock: Clock) -> Array:
+        skew = dot(offset.rotation.apply(Y_AXIS), X_AXIS)
+        return join([super().constraint_errors(offset, clock), skew])
+
+
 class Weld(_IdealJoint):
     """Makes two markers coincide, in position and in attitude."""
+
+
+class Distance(Joint):
+    """A massless link that keeps the markers' origins `length` apart.
+
+    Its signal ``tension`` is positive when it pulls.
+    """
+
+    length: Scalar = quantity("m", POSITIVE)
+
+    def constraint_errors(self, offset: Offset, clock: Clock) -> Array:
+        return join([length(offset.separation) - self.length])
+
+    def reaction_signals(self, reactions: Array) -> Mapping[str, Array]:
+        return {"tension": -reactions[0]}

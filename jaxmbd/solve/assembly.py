@@ -38,42 +38,43 @@ class _Search(NamedTuple):
     iterations: Any
 
 
-def assemble(system: System, scales: Scales) -> tuple[Motion, Faults]:
-    time = jnp.zeros(())
-    position, gaps = _assemble_position(system, scales)
-    still = jnp.zeros(sum(system.layout.velocities))
-    mass = jax.jacfwd(lambda velocity: system.momentum(position, velocity))(still)
-    velocity, jacobian, mismatches = _assemble_velocity(system, position, mass)
-
-    def velocity_errors(position: Array, time: Array) -> Any:
-        return system.kinematics(position, velocity, time)[0][1]
-
-    position_rate = system.moving(lambda at: at, position, velocity)[1]
-    _, drift = jax.jvp(velocity_errors, (position, time), (position_rate, jnp.ones(())))
-    unloaded = jnp.zeros(len(drift))
-    motion = Motion(position, velocity, still, unloaded, jnp.zeros(sum(system.layout.law_states)))
+def assemble(
+    system: System, scales: Scales, earlier: Motion | None = None
+) -> tuple[Motion, Faults]:
+    """From the model's own starting values, or else as near to `earlier` as the joints allow."""
+    time, layout = jnp.zeros(()), system.layout
+    position, gaps = assemble_position(system, scales, earlier and earlier.position)
+    mass = system.mass_matrix(position)
+    velocity, jacobian, mismatches = _assemble_velocity(system, position, mass, earlier)
+    unloaded = jnp.zeros(sum(layout.constraints))
+    law_states = earlier.law_states if earlier else jnp.zeros(sum(layout.law_states))
+    motion = Motion(position, velocity, jnp.zeros_like(velocity), unloaded, law_states)
     force = system.residuals(motion, time, unloaded).force
+    drift = system.acceleration_errors(motion, time)
     acceleration, multipliers = solve_constrained(mass, jacobian[: len(drift)], -force, -drift)
-    return motion._replace(acceleration=acceleration, multipliers=multipliers), Faults(
-        gaps, mismatches
-    )
+    motion = motion._replace(acceleration=acceleration, multipliers=multipliers)
+    return motion, Faults(gaps, mismatches)
 
 
-@jax.jit
-def _position_errors(system: System, position: Array) -> tuple[Array, dict[str, Array]]:
-    offsets = system.offsets(position)
-    starts = {name: c.start_errors(offsets[name]) for name, c in system.model.connections.items()}
+@jax.jit(static_argnames="is_fresh")
+def _position_errors(system: System, position: Array, is_fresh: bool) -> tuple[Array, Any]:
+    offsets, connections = system.offsets(position), system.model.connections.items()
+    starts = {n: c.start_errors(offsets[n]) if is_fresh else jnp.zeros(0) for n, c in connections}
     return system.constraint_errors(offsets, jnp.zeros(())), starts
 
 
-def _assemble_position(system: System, scales: Scales) -> tuple[Array, Array]:
-    """The joints close; then loose joints are centred; then angles, then origins, stay as given."""
-    guess, is_angular = system.initial_position(), system.is_angular
+def assemble_position(system: System, scales: Scales, earlier: Array | None) -> tuple[Array, Array]:
+    """The joints close; then loose joints are centred; then angles, then origins, stay as given.
+
+    Also returns how far each part stays open.
+    """
+    is_fresh, is_angular = earlier is None, system.is_angular
+    guess = system.initial_position() if earlier is None else earlier
     metric = jnp.where(is_angular, scales.size**2, 1.0) * np.eye(len(is_angular))
     frozen = lax.stop_gradient((system, guess))
 
     def conditions(system: System, guess: Array, shift: Array) -> Array:
-        errors, starts = _position_errors(system, system.displaced(guess, shift))
+        errors, starts = _position_errors(system, system.displaced(guess, shift), is_fresh)
         return join([errors, *starts.values()])
 
     @jax.jit
@@ -104,7 +105,7 @@ def _assemble_position(system: System, scales: Scales) -> tuple[Array, Array]:
     last_step = newton_step(linearised(shift)[0], conditions(system, guess, shift), shift, is_held)
     position = system.displaced(guess, shift + (last_step - lax.stop_gradient(last_step)))
 
-    errors, starts = lax.stop_gradient(_position_errors(system, position))
+    errors, starts = lax.stop_gradient(_position_errors(system, position, is_fresh))
     gaps = system.by_connection(
         jnp.where(scales.is_closed(errors, _GAP), 0.0, errors), system.layout.constraints
     )
@@ -127,27 +128,33 @@ def _free_coordinates(metric: Array, jacobian: Array, preference: np.ndarray) ->
     return lax.scan(hold_if_free, jnp.zeros(len(metric), bool), preference)[0]
 
 
-def _assemble_velocity(system: System, position: Array, mass: Array) -> tuple[Array, Array, Array]:
+def _assemble_velocity(
+    system: System, position: Array, mass: Array, earlier: Motion | None
+) -> tuple[Array, Array, Array]:
     """The joints hold; then given velocities; then loose joints move as ideal ones would.
 
-    Whatever is still free takes the least kinetic energy. Also returns the conditions' Jacobian.
+    Whatever is still free takes the least kinetic energy. After an `earlier` motion, only the joints
+    count, and the change takes the least. Also returns the conditions' Jacobian.
     """
-    model = system.model
-    launched = [name for name, body in model.bodies.items() if body.has_initial_velocity()]
+    model, is_fresh = system.model, earlier is None
+    launched = [n for n, body in model.bodies.items() if is_fresh and body.has_initial_velocity()]
 
     def conditions(velocity: Array) -> tuple[Array, Any]:
-        (_, errors), _ = system.kinematics(position, velocity, jnp.zeros(()))
+        errors = system.velocity_errors(position, velocity, jnp.zeros(()))
         twists = system.twists(position, velocity, launched)
         given = {
             n: model.bodies[n].initial_velocity_errors(twists[n], model.space) for n in launched
         }
-        _, (_, starts) = system.moving(lambda at: _position_errors(system, at), position, velocity)
+        _, (_, starts) = system.moving(
+            lambda at: _position_errors(system, at, is_fresh), position, velocity
+        )
         rows = join([errors, *given.values(), *(starts[name] for name in model.connections)])
         return rows, (rows, given)
 
     still = jnp.zeros(len(mass))
     jacobian, (at_rest, given) = jax.jacfwd(conditions, has_aux=True)(still)
-    velocity, _ = solve_constrained(mass, jacobian, still, -at_rest)
+    momentum = dot(mass, earlier.velocity) if earlier else still
+    velocity, _ = solve_constrained(mass, jacobian, momentum, -at_rest)
 
     errors = dot(jacobian, velocity) + at_rest
     typical = dot(jnp.abs(jacobian), jnp.abs(velocity)) + jnp.abs(at_rest)

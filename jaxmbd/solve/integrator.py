@@ -3,49 +3,62 @@
 Steps land exactly on the output times, so every stored motion satisfies the equations.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
+from jax.flatten_util import ravel_pytree
 
-from jaxmbd.core.vectors import Array, join
+from jaxmbd.core.vectors import Array, dot, join
 from jaxmbd.kernel.recurrence import Attempt
 from jaxmbd.kernel.tables import choose
 from jaxmbd.kernel.tracing import trace
 from jaxmbd.solve.assembly import assemble
+from jaxmbd.solve.blame import blame, first_fault
+from jaxmbd.solve.control import ErrorControl, FixedSteps, Trial
+from jaxmbd.solve.methods import Past, Scheme
+from jaxmbd.solve.newmark import stretch
 from jaxmbd.solve.newton import implicit_root
 from jaxmbd.solve.peaks import Peaks
+from jaxmbd.solve.quadrature import Quadrature
 from jaxmbd.solve.scales import Scales
 from jaxmbd.solve.settings import Settings
 from jaxmbd.solve.status import Ending, Fault, Status
-from jaxmbd.solve.step import History, Step
+from jaxmbd.solve.step import Step
 from jaxmbd.system.equations import Motion, System
 from jaxmbd.system.signals import signal_values
 
-# Step sizes as shares of the whole run: the longest and the first under error control, and the
-# shortest that the clock can still resolve.
-_LONGEST, _FIRST, _SHORTEST = 1e-2, 1e-5, 1e-14
+_SHORTEST = 1e-14  # the share of the whole run that the clock can still resolve
 # An interval this small against a step is rounding in the output times, and takes no step.
 _NEGLIGIBLE = 1e-6
-_SAFETY = 0.8
-_RUNGS_PER_DOUBLING = 4
+# A touch-down whose speed would cover less than this share of the clearance in the whole run has
+# no well-defined time.
+_CREEP = 1e-2
+
+
+class Sample(NamedTuple):
+    motion: Motion
+    integrals: Array | None
 
 
 class Memory(NamedTuple):
-    history: History
+    time: Array  # since the start
+    last_step: Array
+    history: Any
     peaks: Peaks
+    quadrature: Quadrature | None
 
 
-State = tuple[Motion, Memory]
+State = tuple[Sample, Memory]
 
 
 class Control(NamedTuple):
     """The part of a run's state that has no derivative."""
 
-    step_limit: Array
+    pace: Any
     trend: Motion  # its change over the last step
     fault: Fault
     steps: Array
@@ -55,7 +68,20 @@ class Control(NamedTuple):
 
 class Choice(NamedTuple):
     steps_to_target: Array
+    order: Array
     root: Array
+    restarts: Array
+    delays: Array  # how much later the step ends for each metre that a contact's gap widens
+
+
+class Resumption(NamedTuple):
+    """Where an earlier run ended. Its steps go on as they were only if nothing has changed."""
+
+    motion: Motion
+    is_unchanged: Array | None = None
+    last_step: Any = None
+    history: Any = None
+    pace: Any = None
 
 
 class Integrator(NamedTuple):
@@ -64,7 +90,9 @@ class Integrator(NamedTuple):
     system: System
     settings: Settings
     duration: Array
+    resumption: Resumption | None
     peak_names: Sequence[str]
+    integrands: Callable[[System, Motion, Array], Array] | None
     validity: Callable[[], Array]  # whether each rule on the numbers holds
     should_log: Array
 
@@ -72,140 +100,159 @@ class Integrator(NamedTuple):
     def scales(self) -> Scales:
         return Scales.of(self.system)
 
+    @property
+    def controller(self) -> Any:
+        if self.settings.step is None:
+            return ErrorControl(self.system, self.settings, self.duration)
+        return FixedSteps(self.system, self.settings)
+
     def start(self) -> tuple[State, Control, Array]:
-        motion, faults = assemble(self.system, self.scales)
-        zero, no_count = jnp.zeros(()), jnp.int64(0)
-        slopes = self.system.residuals(motion, zero, motion.multipliers).law_rates
-        history = History(zero, zero, jnp.zeros_like(motion.acceleration), slopes)
-        state = (motion, Memory(history, Peaks.starting_at(self._magnitudes(motion, zero))))
+        system, earlier, zero = self.system, self.resumption, jnp.zeros(())
+        motion, faults = assemble(system, self.scales, earlier and earlier.motion)
+        law_rates = system.residuals(motion, zero, motion.multipliers).law_rates
+        past = Past(motion, zero, self.settings.method.fresh_history(system, motion, law_rates))
+        pace = (
+            self.controller.begin(lax.stop_gradient(motion)),
+            jax.tree.map(jnp.zeros_like, motion),
+        )
+        if earlier is not None and earlier.is_unchanged is not None:
+            kept = Past(earlier.motion, earlier.last_step, earlier.history)
+            kept_pace = ravel_pytree(pace)[1](earlier.pace)
+            past, pace = choose(earlier.is_unchanged, (kept, kept_pace), (past, pace))
+            motion = past.motion
+
+        integrals, quadrature = None, None
+        if self.integrands is not None:
+            quadrature = Quadrature.starting_at(self.integrands(system, motion, zero))
+            integrals = jnp.zeros_like(quadrature.last)
+        peaks = Peaks.starting_at(self._magnitudes(motion, zero))
+        state = Sample(motion, integrals), Memory(zero, *past[1:], peaks, quadrature)
 
         fixed_step, max_steps = self.settings.step, self.settings.max_steps
         is_too_long = False if fixed_step is None else self.duration > fixed_step * max_steps
-        is_finite = jnp.all(jnp.isfinite(join([*motion, slopes])))
-        fault = Fault(jnp.int64(Status.OK), no_count, zero)
-        for status, amounts in (  # a later fault in this list explains the earlier ones
-            (Status.TOO_MANY_STEPS, join([is_too_long])),
-            (Status.NOT_FINITE, join([~is_finite])),
-            (Status.CONFLICTING_VELOCITIES, faults.velocity),
+        fault = first_fault(
+            (Status.INVALID_NUMBER, ~self.validity()),
             (Status.CANNOT_ASSEMBLE, faults.position),
-            (Status.INVALID_NUMBER, join([~self.validity()])),
-        ):
-            amounts = lax.stop_gradient(amounts)
-            found = Fault(jnp.int64(status), jnp.argmax(amounts), jnp.max(amounts))
-            fault = choose(found.amount > 0, found, fault)
-
-        first_step = jnp.asarray(_FIRST * self.duration if fixed_step is None else fixed_step)
-        trend = jax.tree.map(jnp.zeros_like, motion)
-        control = Control(first_step, trend, fault, no_count, no_count, no_count)
-        return state, control, fault.status == Status.OK
+            (Status.CONFLICTING_VELOCITIES, faults.velocity),
+            (Status.NOT_FINITE, ~jnp.all(jnp.isfinite(join([*motion, law_rates])))),
+            (Status.TOO_MANY_STEPS, is_too_long),
+        )
+        no_count = jnp.int64(0)
+        return state, Control(*pace, fault, no_count, no_count, no_count), fault.status == Status.OK
 
     def attempt(self, state: State, control: Control, target: Array) -> Attempt:
-        history = state[1].history
-        remaining = target - history.time
-        steps_to_target = jnp.maximum(jnp.ceil(remaining / control.step_limit - _NEGLIGIBLE), 1)
-        step = self._step(state, remaining / steps_to_target)
-        root = step.solve(step.predict(control.trend), self.scales)
-        reached, _ = step.outcome(root.value)
-        is_good, step_limit = self._judge(step, reached, root.converged, control.step_limit)
+        (motion, _), memory = state
+        pace, remaining = control.pace, target - memory.time
+        # Equal steps to the target, unless something must not be passed before that.
+        steps_to_target = jnp.maximum(jnp.ceil(remaining / pace.step_limit - _NEGLIGIBLE), 1)
+        horizon = self.controller.horizon(pace, motion, memory.time)
+        steps_to_target = jnp.maximum(steps_to_target, remaining / horizon)
+        scheme, step = self._step(state, remaining / steps_to_target, pace.order)
+        extrapolated = self._extrapolated(state, control, step.size)
+        root = step.solve(scheme.guess(extrapolated), self.scales, self.settings.max_iterations)
+        reached = step.outcome(root.value)
+        trial = Trial(step.size, reached, root.converged, scheme.errors(reached, extrapolated))
+        verdict = self.controller.judge(pace, trial)
 
-        is_there = remaining <= _NEGLIGIBLE * history.last_step
-        moves, is_rejected = is_good & ~is_there, ~is_good & ~is_there
+        is_there = remaining <= jnp.maximum(
+            _NEGLIGIBLE * memory.last_step, _SHORTEST * self.duration
+        )
+        moves, is_rejected = verdict.is_accepted & ~is_there, ~verdict.is_accepted & ~is_there
         arrives = is_there | (moves & (steps_to_target == 1))
         steps, rejected_steps = control.steps + moves, control.rejected_steps + is_rejected
-        is_over = arrives & (target == self.duration)
-        status = jnp.where(
-            ~is_there & (step_limit < _SHORTEST * self.duration),
-            Status.NO_CONVERGENCE,
-            jnp.where(steps + rejected_steps >= self.settings.max_steps, Status.TOO_MANY_STEPS, 0),
-        )
-        status = jnp.where(is_over, Status.OK, status)
+        is_unfinished = ~(arrives & (target == self.duration))
+        is_stalled = is_rejected & (verdict.pace.step_limit < _SHORTEST * self.duration)
+        status = first_fault(
+            (Status.STEP_TOO_COARSE, moves & jnp.any(verdict.better_steps > 0)),
+            (Status.NO_CONVERGENCE, is_stalled),
+            (
+                Status.TOO_MANY_STEPS,
+                is_unfinished & (steps + rejected_steps >= self.settings.max_steps),
+            ),
+        ).status
+        moves, arrives = (flag & (status != Status.STEP_TOO_COARSE) for flag in (moves, arrives))
+        roughest = jnp.argmax(join([verdict.better_steps, 0.0]))
         control = Control(
-            jnp.where(is_there, control.step_limit, step_limit),
-            choose(moves, jax.tree.map(jnp.subtract, reached, step.motion), control.trend),
-            control.fault._replace(status=status.astype(jnp.int64)),
+            choose(is_there, pace, verdict.pace),
+            choose(moves, jax.tree.map(jnp.subtract, reached, motion), control.trend),
+            Fault(status, roughest, jnp.max(verdict.better_steps, initial=0)),
             steps,
             rejected_steps,
             control.newton_iterations + root.iterations,
         )
-        return Attempt(Choice(steps_to_target, root.value), control, moves, arrives, status == 0)
+        delays = self._delays(verdict.touches & ~arrives, verdict.pace.gaps.rates)
+        choice = Choice(steps_to_target, pace.order, root.value, jnp.any(verdict.touches), delays)
+        return Attempt(choice, control, moves, arrives, status == Status.OK)
 
     def advance(self, state: State, choice: Choice, target: Array) -> State:
-        memory = state[1]
-        step = self._step(state, (target - memory.history.time) / choice.steps_to_target)
+        (_, integrals), memory = state
+        scheme, step = self._step(
+            state, (target - memory.time) / choice.steps_to_target, choice.order
+        )
         # Traced, so that anything a user's law closes over is a leaf and gets its derivative.
         root = implicit_root(step.structure, trace(step.residual, choice.root), choice.root)
-        motion, history = step.outcome(root)
-        magnitudes = self._magnitudes(motion, history.time)
-        peaks = memory.peaks.after(magnitudes, step.size, memory.history.last_step)
-        return motion, Memory(history, peaks)
+        motion = step.outcome(root)
+        past, time, size = Past(motion, step.size, scheme.history(motion)), step.time, step.size
+        if self.settings.step is None and any(self.system.layout.contacts):
+            law_rates = step.law_rates(motion)
+            motion, delay = self._pinned_to_touch_down(motion, law_rates, choice.delays)
+            fresh = self.settings.method.fresh_history(self.system, motion, law_rates)
+            past = Past(motion, *choose(choice.restarts, (jnp.zeros(()), fresh), past[1:]))
+            time, size = time + delay, size + delay
+
+        quadrature = memory.quadrature
+        if self.integrands is not None and quadrature is not None:
+            quadrature, gain = quadrature.after(self.integrands(self.system, motion, time), size)
+            integrals = integrals + gain
+        peaks = memory.peaks.after(self._magnitudes(motion, time), size, memory.last_step)
+        return Sample(motion, integrals), Memory(time, *past[1:], peaks, quadrature)
 
     def conclude(self, state: State, control: Control, target: Array) -> Ending:
-        """Blame a run that stalled on the part that is not finite just ahead, or most loaded."""
-        fault, time = control.fault, state[1].history.time
+        time, fault = state[1].time, control.fault
         has_started = control.steps + control.rejected_steps > 0
-        step = self._step(state, 16 * control.step_limit)  # at least the step that last failed
-        ahead = step.outcome(step.predict(control.trend))[0]
-        motion = choose(has_started, ahead, state[0])
-        loads = self._loads(motion, jnp.where(has_started, time + step.size, time))
-        is_broken = (fault.status == Status.NO_CONVERGENCE) & ~jnp.all(jnp.isfinite(loads))
-        blame = Fault(
-            jnp.where(is_broken, Status.NOT_FINITE, fault.status),
-            jnp.argmax(loads),
-            self.settings.max_steps,
-        )
-        is_at_run_time = fault.status >= Status.NOT_FINITE
+        size = 16 * control.pace.step_limit  # at least the step that last failed
+        ahead = choose(has_started, self._extrapolated(state, control, size), state[0].motion)
+        ahead_time = jnp.where(has_started, time + size, time)
         return Ending(
-            choose(is_at_run_time, blame, fault),
+            blame(self.system, fault, ahead, ahead_time, self.settings.max_steps),
             self.system.start_time + time,
             control.steps,
             control.rejected_steps,
             control.newton_iterations,
             self.should_log,
+            ravel_pytree((control.pace, control.trend))[0],
         )
 
-    def _step(self, state: State, size: Array) -> Step:
-        return Step(
-            self.system, self.settings.method.coefficients(), state[0], state[1].history, size
+    def _step(self, state: State, size: Array, order: Array) -> tuple[Scheme, Step]:
+        (motion, _), memory = state
+        past = Past(motion, memory.last_step, memory.history)
+        scheme = self.settings.method.scheme(self.system, past, size, order)
+        constraints = self.settings.constraints
+        return scheme, Step(self.system, scheme.formula(), constraints, memory.time + size, size)
+
+    def _extrapolated(self, state: State, control: Control, size: Array) -> Motion:
+        share = stretch(size, state[1].last_step)
+        return jax.tree.map(
+            lambda now, change: now + share * change, state[0].motion, control.trend
         )
 
-    def _judge(
-        self, step: Step, reached: Motion, converged: Array, limit: Array
-    ) -> tuple[Any, Any]:
-        """Whether to accept a step, and the longest that the next may be."""
-        if self.settings.step is not None:
-            restored = jnp.minimum(2 * limit, self.settings.step)
-            return converged, jnp.where(converged, restored, step.size / 2)
-        assert self.settings.tolerance is not None
-        allowed = self.settings.tolerance * self.scales.resolution
-        excess = step.position_error(reached, self.scales) / allowed
-        # Whole rungs, so that rounding or a small change of parameter leaves the steps as they are.
-        doublings = math.log2(_SAFETY) - jnp.log2(excess) / 3  # the error goes as the step cubed
-        doublings = jnp.floor(_RUNGS_PER_DOUBLING * doublings + 0.5) / _RUNGS_PER_DOUBLING
-        doublings = jnp.where(converged, jnp.clip(doublings, -3, 1), -1)
-        proposal = step.size * jnp.exp(doublings * math.log(2))
-        # A step that an output time cut short says nothing against a longer one.
-        proposal = jnp.where(doublings == 1, jnp.maximum(proposal, limit), proposal)
-        return converged & (excess <= 1), jnp.minimum(proposal, _LONGEST * self.duration)
+    def _delays(self, touches: Array, speeds: Array) -> Array:
+        is_timed = touches & (speeds * self.duration > _CREEP * self.scales.plays)
+        is_first = is_timed & (jnp.cumsum(is_timed) == 1)
+        return jnp.where(is_first, 1 / speeds, 0.0)
+
+    def _pinned_to_touch_down(self, motion: Motion, law_rates: Array, delays: Array) -> Any:
+        """The same values, with the derivatives of a step that ends wherever the gap closes.
+
+        The steps through the impact then move with it. Left where they are, they would see its
+        shift as a change of shape, which can be hundreds of times the change that is asked for.
+        """
+        depths = self.system.depths(motion.position)
+        delay = dot(delays, lax.stop_gradient(depths) - depths)
+        position_rate = self.system.position_rate(motion.position, motion.velocity)
+        rates = Motion(position_rate, motion.acceleration, np.zeros(()), np.zeros(()), law_rates)
+        return jax.tree.map(lambda x, rate: x + delay * rate, motion, rates), delay
 
     def _magnitudes(self, motion: Motion, time: Array) -> Array:
         values = signal_values(self.system, motion, time, self.peak_names)
         return join([jnp.max(jnp.abs(value)) for value in values])
-
-    def _loads(self, motion: Motion, time: Array) -> Array:
-        """The largest load on each part; NaN where the part itself gives one."""
-        system = self.system
-        residuals = system.residuals(motion, time, motion.multipliers)
-        errors = system.by_connection(
-            residuals.position_errors + residuals.velocity_errors, system.layout.constraints
-        )
-        reactions = system.by_connection(
-            jnp.nan_to_num(motion.multipliers), system.layout.constraints
-        )
-        loads = dict.fromkeys(system.model.names, jnp.zeros(()))
-        for name, response in residuals.responses.items():
-            own = join([response.force, response.torque])
-            is_finite = jnp.all(jnp.isfinite(join([own, response.state_rate, errors[name]])))
-            loads[name] = jnp.where(
-                is_finite, jnp.max(jnp.abs(join([own, reactions[name]]))), jnp.nan
-            )
-        return join([*loads.values()])

@@ -1,62 +1,62 @@
-"""The Newmark family: one step formula with four coefficients."""
+"""What the step needs from an integration method."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+import abc
+from typing import Any, ClassVar, NamedTuple, Protocol
 
-from jaxmbd.core.frames import Space
-from jaxmbd.core.quantities import Component, Limit, Requirement, quantity
-from jaxmbd.core.vectors import Scalar
-
-
-def _between(low: float, high: float, wording: str) -> Limit:
-    return Limit(wording, lambda value: (low <= value) & (value <= high))
+from jaxmbd.core.quantities import Component
+from jaxmbd.core.vectors import Array
+from jaxmbd.system.equations import Motion, Rates, System
 
 
-class Coefficients(NamedTuple):
-    alpha_m: Scalar
-    alpha_f: Scalar
-    beta: Scalar
-    gamma: Scalar
+class Formula(NamedTuple):
+    """Any method, reduced for one step to how the new state follows from the new rates.
 
-    @classmethod
-    def second_order(cls, alpha_m: Scalar, alpha_f: Scalar) -> "Coefficients":
-        gamma = 0.5 - alpha_m + alpha_f
-        return cls(alpha_m, alpha_f, (gamma + 0.5) ** 2 / 4, gamma)
+    With ``kick = lead * acceleration``, the new velocity is ``velocity + kick`` and the new position
+    is `position` displaced by ``increment + reach * kick``. The new law states are
+    ``law_states + law_lead * their rates``.
+    """
+
+    position: Array
+    increment: Array
+    reach: Array
+    velocity: Array
+    lead: Array
+    law_states: Array
+    law_lead: Array
+
+
+class Past(NamedTuple):
+    """What a step starts from."""
+
+    motion: Motion
+    last_step: Array  # zero where the method starts afresh
+    history: Any  # the method's own
+
+
+class Scheme(Protocol):
+    """A method applied to one step. `extrapolated` goes on in a straight line from the last step."""
+
+    def formula(self) -> Formula: ...
+
+    def guess(self, extrapolated: Motion) -> Motion:
+        """For Newton. Its position and velocity are not used."""
+
+    def errors(self, reached: Motion, extrapolated: Motion) -> Rates:
+        """Estimates of the step's error, with one row for each of the method's orders."""
+
+    def history(self, reached: Motion) -> Any: ...
 
 
 class Method(Component):
-    def coefficients(self) -> Coefficients:
-        raise NotImplementedError
+    needs_error_control: ClassVar[bool] = False
 
+    @property
+    @abc.abstractmethod
+    def orders(self) -> range:
+        """Those that error control may choose from, starting with the lowest."""
 
-class GeneralisedAlpha(Method):
-    """Second order. A vibration too fast for the step shrinks by `spectral_radius` each step."""
+    @abc.abstractmethod
+    def fresh_history(self, system: System, motion: Motion, law_rates: Array) -> Any: ...
 
-    spectral_radius: Scalar = quantity("", _between(0, 1, "between 0 and 1"), default=0.9)
-
-    def coefficients(self) -> Coefficients:
-        radius = self.spectral_radius
-        return Coefficients.second_order((2 * radius - 1) / (radius + 1), radius / (radius + 1))
-
-
-class HHT(Method):
-    """The method of Hilber, Hughes and Taylor: second order, and damped more as `alpha` falls."""
-
-    alpha: Scalar = quantity("", _between(-1 / 3, 0, "between -1/3 and 0"), default=-0.1)
-
-    def coefficients(self) -> Coefficients:
-        return Coefficients.second_order(0.0, -self.alpha)
-
-
-class Newmark(Method):
-    """Classic Newmark. The defaults give the trapezoidal rule, which damps nothing."""
-
-    beta: Scalar = quantity(default=0.25)
-    gamma: Scalar = quantity("", _between(0.5, 1, "between 0.5 and 1"), default=0.5)
-
-    def coefficients(self) -> Coefficients:
-        return Coefficients(0.0, 0.0, self.beta, self.gamma)
-
-    def requirements(self, space: Space) -> Iterable[Requirement]:
-        # A smaller beta is stable only for short steps, and a stiff contact makes any step long.
-        yield Requirement("beta", 2 * self.beta >= self.gamma, "at least half of", "gamma")
+    @abc.abstractmethod
+    def scheme(self, system: System, past: Past, size: Array, order: Array) -> Scheme: ...

@@ -15,7 +15,7 @@ import numpy as np
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
-from jaxmbd.core.vectors import Array, dot
+from jaxmbd.core.vectors import Array, Scalar, dot
 from jaxmbd.solve.elimination import Factors, Ordering, factorise
 
 # A correction this small, relative to the solution, is applied and ends the iteration.
@@ -96,7 +96,7 @@ def find_root(
     structure: Structure,
     *,
     is_settled: Callable[[NewtonMatrix, Array, Array, Array], Array],
-    max_iterations: int,
+    max_iterations: Scalar,
 ) -> Root:
     """Iterate until ``is_settled(matrix, value, last correction, last residual)``.
 

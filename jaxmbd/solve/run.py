@@ -1,18 +1,24 @@
 """The result of a simulation."""
 
-import functools
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxmbd.core.errors import ModelError, unknown_name
 from jaxmbd.core.vectors import Array
-from jaxmbd.solve.status import Ending, Names, Status
-from jaxmbd.system.equations import Motion, System
+from jaxmbd.kernel.course import March
+from jaxmbd.solve.diagnosis import Diagnosis, diagnose
+from jaxmbd.solve.energy import Energy, energy_of
+from jaxmbd.solve.impacts import impacts_of
+from jaxmbd.solve.outcome import Outcome, over_batch, signal_or_nan
+from jaxmbd.solve.request import Request
+from jaxmbd.solve.state import State, Stride
+from jaxmbd.solve.status import Ending, Names
+from jaxmbd.system.equations import Motion
 from jaxmbd.system.model import Model
-from jaxmbd.system.signals import signal_names, signal_values
 
 
 class Stats(eqx.Module):
@@ -24,91 +30,89 @@ class Stats(eqx.Module):
     backend: str = eqx.field(static=True)
 
 
-class Record(eqx.Module):
-    """What the time loop returns."""
-
-    motion: Motion  # stacked over the output times
-    peaks: dict[str, Array]
-    ending: Ending
-    names: Names = eqx.field(static=True)
-    backend: str = eqx.field(static=True)
-
-
-class Run(eqx.Module):
+class Run(Outcome):
     """The motion at each output time, from which signals are computed when asked for.
 
-    A run that `jax.vmap` returns works in the same way, with the batch axes first. After a
-    failure, later values and all peaks and gradients are NaN.
+    ``run["slider.ax"]`` has one value for each time. After a failure, later values and all peaks
+    and gradients are NaN.
     """
 
-    model: Model
-    times: Array
-    _record: Record = eqx.field(repr=False)
+    _request: Request = eqx.field(repr=False)
+    _march: March = eqx.field(repr=False)
+    _names: Names = eqx.field(static=True, repr=False)
+    _backend: str = eqx.field(static=True, repr=False)
 
-    def __getitem__(self, signal: str) -> Array:
-        """One value for each time, such as ``run["slider.ax"]`` or ``run["rod.end.y"]``."""
-        if not isinstance(signal, str):
-            raise ModelError(f"A run is indexed by a signal's name, not by {signal!r}.")
-        return jnp.asarray(_signal(self.model, self.times, self._record.motion, signal))
+    @property
+    def model(self) -> Model:
+        return self._request.model
+
+    @property
+    def times(self) -> Array:
+        return self._request.times
+
+    @property
+    def _ending(self) -> Ending:
+        return self._march.summary
+
+    def _signal(self, name: str) -> Array:
+        return _signal(self._request, self._march.samples.motion, name)
 
     def peak(self, signal: str) -> Array:
         """The largest magnitude over every internal step, however sparse the output times."""
-        if signal in self._record.peaks:
-            return self._record.peaks[signal]
+        if signal in (tracked := self._request.peak_names()):
+            return _entry(self._march.memory.peaks.largest, tracked.index(signal))
         if signal not in self.signals():
             raise unknown_name("The model has no signal", signal, self.signals())
         raise ModelError(
             f"The peak of {signal} was not tracked. Pass peaks=[{signal!r}] to simulate."
         )
 
-    def signals(self) -> list[str]:
-        """The name of every signal."""
-        names: list[str] = []
-
-        def list_names(model: Model) -> None:
-            names.extend(signal_names(System.of(model, jnp.zeros(()))))
-
-        jax.eval_shape(_over_batch(list_names, self.status.ndim), self.model)
-        return names
-
-    @property
-    def status(self) -> Array:
-        """A `Status` value."""
-        return jnp.asarray(self._record.ending.fault.status)
-
-    @property
-    def ok(self) -> Array:
-        return self.status == Status.OK
-
-    @property
-    def message(self) -> str:
-        """Why the run failed, in words. It needs concrete values, so read it outside `jax.jit`."""
-        return self._record.names.explain(self._record.ending)
-
     @property
     def stats(self) -> Stats:
-        ending = self._record.ending
-        return Stats(
-            ending.steps, ending.rejected_steps, ending.newton_iterations, self._record.backend
-        )
+        ending = self._ending
+        return Stats(ending.steps, ending.rejected_steps, ending.newton_iterations, self._backend)
+
+    @property
+    def energy(self) -> Energy:
+        """The energy balance. Each use repeats the run, so keep the result."""
+        return over_batch(energy_of, self.status.ndim)(self._request)
+
+    def impacts(self, joint: str) -> np.recarray:
+        """One record for each touch-down in a loose joint, whatever the output times.
+
+        The fields are ``time``; the approach ``speed``; the ``peak`` normal force and the
+        ``duration`` until the surfaces part; ``restitution``, the parting speed over the approach
+        speed; and the number of ``steps`` in contact. If the run ends first, duration and
+        restitution are NaN.
+        """
+        return impacts_of(self._request, joint)
+
+    def diagnose(self) -> Diagnosis:
+        """Check every internal step for signs of a poor solution, with a remedy for each."""
+        return diagnose(self._request, self._ending, self.message)
+
+    @property
+    def final(self) -> State:
+        """The state at the last time, for ``simulate(..., start=run.final)``."""
+        motion, memory = _last_row(self._march.samples.motion), self._march.memory
+        stride = Stride(self._request.settings, memory.last_step, memory.history)
+        return State(self.model, self.times[..., -1], motion, stride, self._ending, self._names)
 
 
-@functools.partial(jax.jit, static_argnames="name")
-def _signal(model: Model, times: Array, motion: Motion, name: str) -> Any:
-    def of_run(model: Model, times: Array, motion: Motion) -> Any:
-        system = System.of(model, times[0])
+@jax.jit(static_argnames="name")
+def _signal(request: Request, motion: Motion, name: str) -> Any:
+    def of_run(request: Request, motion: Motion) -> Any:
+        system, elapsed = request.system(), request.times - request.times[0]
+        return jax.vmap(lambda *instant: signal_or_nan(system, *instant, name))(motion, elapsed)
 
-        def at_instant(motion: Motion, time: Array) -> Array:
-            (value,) = signal_values(system, motion, time, [name])
-            # A factor, so that the derivative is void too, even of a signal that is constant.
-            return value * jnp.where(jnp.isnan(motion.position[0]), jnp.nan, 1.0)
-
-        return jax.vmap(at_instant)(motion, times - times[0])
-
-    return _over_batch(of_run, times.ndim - 1)(model, times, motion)
+    return over_batch(of_run, request.times.ndim - 1)(request, motion)
 
 
-def _over_batch(function: Any, axes: int) -> Any:
-    for _ in range(axes):
-        function = jax.vmap(function)
-    return function
+@jax.jit
+def _entry(values: Array, index: int) -> Array:
+    return values[..., index]
+
+
+@jax.jit
+def _last_row(motion: Motion) -> Motion:
+    return jax.tree.map(lambda table: jnp.asarray(table)[..., -1, :], motion)

@@ -10,12 +10,15 @@ from jax import lax
 from jaxmbd.core.vectors import Array, join
 from jaxmbd.system.equations import System
 
+ROUNDING = 16 * 2.0**-52
+
 
 class Scales(NamedTuple):
     size: Array  # the reach of the largest body
     resolution: Array  # the smallest length that matters: the tightest clearance, or else `size`
     levers: Array  # how far a body's points move for each unit of a velocity coordinate
     law_states: Array
+    plays: Array  # for each place that can strike
 
     @staticmethod
     @jax.jit
@@ -25,12 +28,22 @@ class Scales(NamedTuple):
         radii = [body.radius(model.space) for body in bodies]
         angular = [np.array(body.is_angular(model.space)) for body in bodies]
         size = jnp.max(join(radii))
+        plays = join([part.play() for part in connections])
         return Scales(
             size,
-            jnp.min(join([size, *(part.play() for part in connections)])),
+            jnp.min(join([size, plays])),
             join([jnp.where(a, radius, 1.0) for a, radius in zip(angular, radii, strict=True)]),
             join([part.state_scales() for part in connections]),
+            jnp.repeat(plays, np.array(system.layout.contacts, int)),
         )
+
+    def rounding(self, position: Array) -> Array:
+        """The distance below which positions are noise."""
+        return ROUNDING * (self.size + jnp.max(jnp.abs(position)) * jnp.maximum(self.size, 1))
+
+    def speed(self, velocity: Array) -> Array:
+        """About that of the fastest point."""
+        return jnp.max(jnp.abs(velocity) * self.levers)
 
     def is_closed(self, errors: Array, share: float) -> Array:
         """Whether constraint errors, which mix metres and radians, are negligible."""

@@ -3,27 +3,47 @@
 from typing import Any
 
 from jaxmbd.core.errors import ModelError
-from jaxmbd.core.quantities import POSITIVE, Component, quantity
+from jaxmbd.core.quantities import NOT_NEGATIVE, POSITIVE, Component, between, quantity
 from jaxmbd.core.vectors import Scalar
+from jaxmbd.solve.bdf import BDF
 from jaxmbd.solve.methods import Method
+from jaxmbd.solve.newmark import GeneralisedAlpha
 
 DEFAULT_TOLERANCE = 1e-7
 
 
+class Baumgarte(Component):
+    """Lets a constraint's error decay as ``e'' + 2 alpha e' + beta^2 e = 0``, without solving it."""
+
+    alpha: Scalar = quantity("1/s", NOT_NEGATIVE, default=100.0)
+    beta: Scalar = quantity("1/s", NOT_NEGATIVE, default=100.0)
+
+
 class Settings(Component):
     method: Method
+    constraints: Baumgarte | None
     max_steps: Scalar = quantity("", POSITIVE)
+    max_iterations: Scalar = quantity("", between(1, 100))
     step: Scalar | None = quantity("s", POSITIVE, default=None)
-    tolerance: Scalar | None = quantity("", POSITIVE, default=None)
+    tolerance: Scalar | None = quantity("", between(1e-14, 0.1), default=None)
+    max_step: Scalar | None = quantity("s", POSITIVE, default=None)
 
     @classmethod
-    def of(cls, method: Any, max_steps: Any, step: Any, tolerance: Any) -> "Settings":
+    def of(
+        cls, method: Any, constraints: Any, step: Any, tolerance: Any, **limits: Any
+    ) -> "Settings":
+        if method is None:
+            method = BDF() if step is None else GeneralisedAlpha()
         if not isinstance(method, Method):
             raise ModelError(
-                f"method must be GeneralisedAlpha(), Newmark() or HHT(), not {method!r}."
+                f"method must be BDF(), GeneralisedAlpha(), Newmark() or HHT(), not {method!r}."
             )
-        if step is not None and tolerance is not None:
-            raise ModelError("Give a fixed step or a tolerance, not both.")
-        if step is None and tolerance is None:
-            tolerance = DEFAULT_TOLERANCE
-        return cls(method, max_steps, step, tolerance)
+        if not isinstance(constraints, Baumgarte | None):
+            raise ModelError(f"constraints must be Baumgarte() or None, not {constraints!r}.")
+        if step is None:
+            tolerance = DEFAULT_TOLERANCE if tolerance is None else tolerance
+        elif tolerance is not None or limits["max_step"] is not None:
+            raise ModelError("Give a fixed step, or a tolerance and max_step, not both.")
+        elif method.needs_error_control:
+            raise ModelError(f"{type(method).__name__} chooses its own steps. Leave out `step`.")
+        return cls(method, constraints, step=step, tolerance=tolerance, **limits)

@@ -1,43 +1,36 @@
 """`simulate`: check the request, run the time loop, and report a failure."""
 
-import functools
 from collections.abc import Iterable
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import get_opaque_trace_state
 
-from jaxmbd.core.conversion import as_float64, converted, require_float64
+from jaxmbd.core.conversion import as_float64, converted
 from jaxmbd.core.errors import ModelError
-from jaxmbd.core.quantities import checks, is_traced, raise_if_invalid
-from jaxmbd.core.vectors import Array, Scalar
-from jaxmbd.kernel.graph import UnsupportedError
-from jaxmbd.kernel.march import march
+from jaxmbd.core.quantities import is_traced, raise_if_invalid
+from jaxmbd.core.vectors import Scalar
 from jaxmbd.kernel.program import Backend
-from jaxmbd.kernel.tracing import trace
-from jaxmbd.solve.integrator import Integrator
-from jaxmbd.solve.methods import GeneralisedAlpha, Method
-from jaxmbd.solve.run import Record, Run
-from jaxmbd.solve.settings import Settings
-from jaxmbd.solve.status import Names, Status
-from jaxmbd.system.equations import System
+from jaxmbd.kernel.tracing import is_plain_call
+from jaxmbd.solve.methods import Method
+from jaxmbd.solve.request import START_RULE, TIMES_RULE, Request, plan, starts_on_time
+from jaxmbd.solve.run import Run
+from jaxmbd.solve.settings import Baumgarte, Settings
+from jaxmbd.solve.state import State, check_model_and_start
 from jaxmbd.system.model import Model
-
-_TIMES_RULE = "times must be finite and increasing"
-with jax.core.eval_context():
-    _NO_TRANSFORM = get_opaque_trace_state()
 
 
 def simulate(
     model: Model,
     times: Any,
     *,
-    step: Scalar | None = None,
+    start: State | None = None,
     tolerance: Scalar | None = None,
+    max_step: Scalar | None = None,
+    step: Scalar | None = None,
     method: Method | None = None,
+    constraints: Baumgarte | None = None,
     peaks: Iterable[str] = (),
+    max_iterations: int = 8,
     max_steps: int = 20_000_000,
     throw: bool = True,
     backend: Backend | None = None,
@@ -49,11 +42,17 @@ def simulate(
 
     Args:
         times: The increasing times, in seconds, at which signals are wanted.
-        step: A fixed step, shortened only to land on `times` and halved where Newton fails.
-        tolerance: Without `step`, the position error allowed in one step, as a share of the
-            tightest clearance, or of the largest body if there is none. The default is 1e-7.
-        method: `GeneralisedAlpha()` by default, or `Newmark()` or `HHT()`.
+        start: ``run.final`` or an equilibrium, in place of the model's own starting values.
+        tolerance: The error allowed in one step, as a share of the tightest clearance, or of the
+            largest body if there is none, and of the highest speed. The default is 1e-7.
+        max_step: The longest step. The default is a hundredth of the run.
+        step: A fixed step, in place of those two. It is shortened only to land on `times`, and
+            halved where Newton fails.
+        method: `BDF()`, which is the default, `GeneralisedAlpha()`, which is the default for a
+            fixed step, `Newmark()` or `HHT()`.
+        constraints: `Baumgarte()` to stabilise the constraints, which by default are solved.
         peaks: Signals for `Run.peak` to track, beside contact forces and drive loads.
+        max_iterations: The most Newton iterations before a step is tried again shorter.
         max_steps: The most steps to try before giving up.
         throw: Whether a failure raises. If not, and always under a JAX transform, it sets
             ``run.ok`` and ``run.status`` instead.
@@ -63,24 +62,28 @@ def simulate(
         ModelError: If a number is invalid or the mechanism cannot be assembled.
         SimulationError: If the run stops early.
     """
-    require_float64()
-    if not isinstance(model, Model):
-        raise ModelError(f"simulate needs a Model, not {type(model).__name__}.")
+    check_model_and_start(model, start)
     if backend not in (None, "native", "xla"):
         raise ModelError(f"backend must be 'native' or 'xla', not {backend!r}.")
     times = _checked_times(times)
-    settings = Settings.of(
-        GeneralisedAlpha() if method is None else method, max_steps, step, tolerance
-    )
+    _check_start(start, times)
+    limits = {"max_step": max_step, "max_steps": max_steps, "max_iterations": max_iterations}
+    settings = Settings.of(method, constraints, step, tolerance, **limits)
     settings = converted(settings, "", model.space)
     raise_if_invalid(settings, "", model.space)
-    is_plain_call = get_opaque_trace_state() == _NO_TRANSFORM
     extra_peaks = (peaks,) if isinstance(peaks, str) else tuple(peaks)
-    record = _record(model, times, settings, throw and not is_plain_call, extra_peaks, backend)
-    if throw and is_plain_call and int(record.ending.fault.status) != Status.OK:
-        model.validate()  # gives the numbers, which the status does not carry
-        raise record.names.error(record.ending)
-    return Run(model, times, record)
+    request = Request(model, times, settings, start, extra_peaks, backend)
+
+    planned = plan(request, throw and not is_plain_call())
+    run = Run(request, planned.course.run(), planned.names, planned.course.backend)
+    if throw and is_plain_call():
+        run.raise_if_failed()
+    return run
+
+
+def _check_start(start: State | None, times: Any) -> None:
+    if start is not None and is_plain_call() and not starts_on_time(times, start):
+        raise ModelError(f"{START_RULE}, {start.time:.15g} s, but times[0] is {times[0]:.15g}.")
 
 
 def _checked_times(times: Any) -> Any:
@@ -93,38 +96,5 @@ def _checked_times(times: Any) -> Any:
         if is_wrong.any():
             i = np.argmax(is_wrong)
             previous = f", after {times[i - 1]:g}" if i else ""
-            raise ModelError(f"{_TIMES_RULE}, but times[{i}] is {times[i]:g}{previous}.")
+            raise ModelError(f"{TIMES_RULE}, but times[{i}] is {times[i]:g}{previous}.")
     return times
-
-
-@functools.partial(jax.jit, static_argnames=("extra_peaks", "backend"))
-def _record(
-    model: Model,
-    times: Array,
-    settings: Settings,
-    should_log: Array,
-    extra_peaks: tuple[str, ...],
-    backend: Backend | None,
-) -> Record:
-    are_times_valid = jnp.all(jnp.isfinite(times)) & jnp.all(times[1:] > times[:-1])
-    rules = [f"{_TIMES_RULE}."]
-
-    def list_validity() -> Array:
-        found = [*model.checks(), *checks(settings, "", model.space)]
-        rules.extend(check.rule for check in found)
-        return jnp.stack([are_times_valid, *(check.requirement.holds for check in found)])
-
-    validity = trace(list_validity)
-    names = Names(model.names, tuple(rules))
-    tracked = (f"{name}.{s}" for name, part in model.connections.items() for s in part.peak_signals)
-    peak_names = [*dict.fromkeys([*tracked, *extra_peaks])]
-
-    elapsed = times - times[0]
-    system = System.of(model, times[0])
-    integrator = Integrator(system, settings, elapsed[-1], peak_names, validity, should_log)
-    try:
-        result = march(integrator, elapsed, backend=backend, report=names.log_failure)
-    except UnsupportedError as error:
-        raise ModelError(f"{error} Leave out backend='native' to run on XLA.") from None
-    peaks = dict(zip(peak_names, result.memory.peaks.largest, strict=True))
-    return Record(result.samples, peaks, result.summary, names, result.backend)

@@ -22,10 +22,12 @@ class Status(enum.IntEnum):
     NOT_FINITE = 4
     NO_CONVERGENCE = 5
     TOO_MANY_STEPS = 6
+    STEP_TOO_COARSE = 7
+    NO_EQUILIBRIUM = 8
 
 
 _MESSAGES = {
-    Status.OK: "The run reached its last time.",
+    Status.OK: "It succeeded.",
     Status.INVALID_NUMBER: "{culprit}",
     Status.CANNOT_ASSEMBLE: (
         "The mechanism cannot be assembled: its loop does not close, and {culprit} stays open by "
@@ -47,6 +49,14 @@ _MESSAGES = {
         "At t = {time:.6g} s, the run needed more than max_steps = {amount:.0f}; the largest load "
         "was on {culprit}. Raise max_steps, or use a longer step or a looser tolerance."
     ),
+    Status.STEP_TOO_COARSE: (
+        "At t = {time:.6g} s, an impact in {culprit} passed in too few steps for its force to be "
+        "right. Leave out `step` to have the error controlled, or try step={amount:.1g}."
+    ),
+    Status.NO_EQUILIBRIUM: (
+        "No equilibrium was found: a force of about {amount:.3g} N on {culprit} is left over. "
+        "Check that a joint, spring or contact resists every load."
+    ),
 }
 _MODEL_FAULTS = (Status.INVALID_NUMBER, Status.CANNOT_ASSEMBLE, Status.CONFLICTING_VELOCITIES)
 
@@ -66,6 +76,7 @@ class Ending(NamedTuple):
     rejected_steps: Any
     newton_iterations: Any
     should_log: Any
+    pace: Any = None  # what the step controller had learnt, for a run that continues this one
 
 
 class Names(NamedTuple):

@@ -1,5 +1,6 @@
 """The equations of motion of a model, on flat arrays of coordinates."""
 
+import operator
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple, Self
 
@@ -10,8 +11,9 @@ import numpy as np
 
 from jaxmbd.core import paths
 from jaxmbd.core.errors import ModelError
-from jaxmbd.core.frames import Offset, Pose, Twist
+from jaxmbd.core.frames import STILL, Offset, Pose, Twist
 from jaxmbd.core.protocols import Clock, Marker, Response
+from jaxmbd.core.quantities import TimeSignal
 from jaxmbd.core.vectors import Array, join, split
 from jaxmbd.system.model import GROUND, Model
 
@@ -29,6 +31,14 @@ class Motion(NamedTuple):
     law_states: Array
 
 
+class Rates(NamedTuple):
+    """One value for each quantity that is integrated, such as its rate or its error."""
+
+    position: Array  # in the layout of the velocity
+    velocity: Array
+    law_states: Array
+
+
 class Layout(NamedTuple):
     """How many entries each body, or each connection, has in the flat arrays."""
 
@@ -36,6 +46,8 @@ class Layout(NamedTuple):
     velocities: tuple[int, ...]
     constraints: tuple[int, ...] = ()
     law_states: tuple[int, ...] = ()
+    speed_constraints: tuple[int, ...] = ()  # the last among each connection's constraints
+    contacts: tuple[int, ...] = ()
 
 
 class Residuals(NamedTuple):
@@ -58,7 +70,8 @@ class System(eqx.Module):
     layout: Layout = eqx.field(static=True)
 
     @classmethod
-    def of(cls, model: Model, start_time: Array) -> Self:
+    def of(cls, model: Model, start_time: Array, resumed_at: Array | None = None) -> Self:
+        """`resumed_at` is the position that a continued run starts from."""
         bodies, space = model.bodies.values(), model.space
         velocities = tuple(len(body.is_angular(space)) for body in bodies)
         if sum(velocities) > MAX_COORDINATES:
@@ -68,14 +81,23 @@ class System(eqx.Module):
             )
         positions = [body.initial_position(space) for body in bodies]
         layout = Layout(tuple(map(len, positions)), velocities)
-        offsets = cls(model, start_time, layout).offsets(join(positions))
+        unplaced = cls(model, start_time, layout)
+        offsets = unplaced.offsets(join(positions))
         placed = {name: part.as_placed(offsets[name]) for name, part in model.connections.items()}
-        clock = Clock(start_time, jnp.zeros(()))
+        if resumed_at is not None:
+            offsets = unplaced.offsets(resumed_at)
+            placed = {name: part.as_continued(offsets[name]) for name, part in placed.items()}
+        clock, pairs = (
+            Clock(start_time, jnp.zeros(())),
+            [(c, offsets[n]) for n, c in placed.items()],
+        )
+        held = [len(part.constraint_errors(offset, clock)) for part, offset in pairs]
+        speeds = [len(part.speed_errors(offset, STILL, clock)) for part, offset in pairs]
         layout = layout._replace(
-            constraints=tuple(
-                len(c.constraint_errors(offsets[n], clock)) for n, c in placed.items()
-            ),
+            constraints=tuple(map(operator.add, held, speeds)),
             law_states=tuple(len(part.state_scales()) for part in placed.values()),
+            speed_constraints=tuple(speeds),
+            contacts=tuple(len(part.depths(offset)) for part, offset in pairs),
         )
         model = paths.with_children(model, {"contents": model.contents | placed})
         return cls(model, start_time, layout)
@@ -115,11 +137,21 @@ class System(eqx.Module):
     def displaced(self, position: Array, increment: Array) -> Array:
         return self._over_bodies("displaced", position, increment)
 
+    @jax.jit
+    def position_rate(self, position: Array, velocity: Array) -> Array:
+        still = jnp.zeros_like(velocity)
+        return jax.jvp(lambda by: self.displaced(position, by), (still,), (velocity,))[1]
+
+    @jax.jit
+    def velocity_along(self, position: Array, position_rate: Array) -> Array:
+        """The inverse of `position_rate`, whose columns are orthogonal."""
+        ones = np.ones(sum(self.layout.velocities))
+        pull = jax.linear_transpose(lambda velocity: self.position_rate(position, velocity), ones)
+        return pull(position_rate)[0] / pull(self.position_rate(position, ones))[0]
+
     def moving(self, function: Callable[[Array], Any], position: Array, velocity: Array) -> Any:
         """A function of the position, and its rate of change."""
-        still = jnp.zeros_like(velocity)
-        position_rate = jax.jvp(lambda by: self.displaced(position, by), (still,), (velocity,))[1]
-        return jax.jvp(function, (position,), (position_rate,))
+        return jax.jvp(function, (position,), (self.position_rate(position, velocity),))
 
     def poses(self, position: Array, frames: Collection[str]) -> dict[str, Pose]:
         contents, space = self.model.contents, self.model.space
@@ -148,8 +180,13 @@ class System(eqx.Module):
         }
 
     def constraint_errors(self, offsets: Mapping[str, Offset], time: Array) -> Array:
-        clock, connections = Clock(self.start_time, time), self.model.connections.items()
-        return join([part.constraint_errors(offsets[name], clock) for name, part in connections])
+        """With a zero for each constraint that holds only a speed."""
+        clock, errors = Clock(self.start_time, time), []
+        for (name, part), speeds in zip(
+            self.model.connections.items(), self.layout.speed_constraints, strict=True
+        ):
+            errors += [part.constraint_errors(offsets[name], clock), np.zeros(speeds)]
+        return join(errors)
 
     @jax.jit
     def kinematics(self, position: Array, velocity: Array, time: Array) -> tuple[Any, Any]:
@@ -157,7 +194,39 @@ class System(eqx.Module):
         offsets, rates = self.moving(self.offsets, position, velocity)
         errors, error_rates = jax.jvp(self.constraint_errors, (offsets, time), (rates, 1.0))
         twists = {name: offset.twist(rates[name]) for name, offset in offsets.items()}
+        if any(self.layout.speed_constraints):
+            clock, rows = Clock(self.start_time, time), []
+            for name, own in self.by_connection(error_rates, self.layout.constraints).items():
+                speeds = self.model[name].speed_errors(offsets[name], twists[name], clock)
+                rows += [own[: len(own) - len(speeds)], speeds]
+            error_rates = join(rows)
         return (twists, error_rates), (offsets, errors)
+
+    def velocity_errors(self, position: Array, velocity: Array, time: Array) -> Array:
+        return self.kinematics(position, velocity, time)[0][1]
+
+    def constraint_jacobian(self, position: Array, time: Array) -> Array:
+        still = jnp.zeros(sum(self.layout.velocities))
+        return jax.jacfwd(self.velocity_errors, 1)(position, still, time)
+
+    def acceleration_errors(self, motion: Motion, time: Array) -> Array:
+        position, velocity, acceleration, *_ = motion
+        rates = (self.position_rate(position, velocity), acceleration, jnp.ones(()))
+        return jax.jvp(self.velocity_errors, (position, velocity, time), rates)[1]
+
+    @jax.jit
+    def depths(self, position: Array) -> Array:
+        """The penetration at every place that can strike; negative in flight."""
+        offsets = self.offsets(position)
+        return join([part.depths(offsets[name]) for name, part in self.model.connections.items()])
+
+    def longest_step(self, time: Array) -> Array:
+        """The longest step from `time` that misses no feature of any time signal."""
+        nodes = (node for _, node in paths.walk(self.model.connections))
+        limits = [
+            n.longest_step(self.start_time + time) for n in nodes if isinstance(n, TimeSignal)
+        ]
+        return jnp.min(join([np.inf, *limits]))
 
     # Dynamics
 
@@ -168,6 +237,10 @@ class System(eqx.Module):
     def momentum(self, position: Array, velocity: Array) -> Array:
         """The mass matrix times `velocity`."""
         return self.inertial_force(position, jnp.zeros_like(velocity), velocity)
+
+    def mass_matrix(self, position: Array) -> Array:
+        still = jnp.zeros(sum(self.layout.velocities))
+        return jax.jacfwd(lambda velocity: self.momentum(position, velocity))(still)
 
     def potential_energy(self, position: Array) -> Array:
         model, pieces = self.model, self.by_body(position, self.layout.positions)

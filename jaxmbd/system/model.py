@@ -13,7 +13,7 @@ from jaxmbd.core.protocols import Body, Connection, Marker, check_markers
 from jaxmbd.core.quantities import Check, Quantity, checks, raise_if_invalid, vector
 
 GROUND = "ground"
-_GRAVITY = Quantity("m/s^2", None, vector, None)
+_GRAVITY = Quantity("m/s^2", None, vector)
 
 
 class Model(eqx.Module):
@@ -81,8 +81,9 @@ class Model(eqx.Module):
         owners[GROUND] = self.contents[GROUND]
         return [*owners, *(f"{owner}.{name}" for owner, names in owners.items() for name in names)]
 
-    def checks(self) -> Iterator[Check]:
-        return checks(self._in_order(), "", self.space)
+    def checks(self, name: str) -> Iterator[Check]:
+        """The conditions on the numbers of one part, of the ground or of gravity."""
+        return checks({name: self.contents[name]}, "", self.space)
 
     def validate(self) -> None:
         """Raise `ModelError` for the first number that is out of bounds.

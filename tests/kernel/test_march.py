@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from jaxmbd.kernel import passes
-from jaxmbd.kernel.march import march
+from jaxmbd.kernel.course import Course
 from jaxmbd.kernel.recurrence import Attempt
 
 RATES = np.array([0.1, 0.7, 1.3, 2.9, 0.4])
@@ -37,8 +37,16 @@ class Decay:
         return attempts
 
 
+@jax.jit(static_argnames="backend")
+def course(rate, times, backend):
+    return Course.of(Decay(rate), times, backend=backend)
+
+
 def decay(backend):
-    return jax.jit(lambda rate, times=TIMES: march(Decay(rate), times, backend=backend).samples)
+    def samples(rate, times=TIMES):
+        return Course.of(Decay(rate), times, backend=backend).run().samples
+
+    return jax.jit(samples)
 
 
 def exact(rate, times=TIMES):
@@ -95,6 +103,22 @@ def test_failed_run_is_nan_from_there_on_and_spares_its_neighbours(backend):
     np.testing.assert_array_equal(np.isnan(tangents), np.isnan(expected))
     gradients = jax.vmap(jax.grad(lambda rate: function(rate)[3]))(rates)
     np.testing.assert_array_equal(np.isnan(gradients), [False, True, False])
+
+
+@backends
+@pytest.mark.parametrize("rate", [4.0, 6.0], ids=["finishes", "fails"])
+def test_chunks_give_the_same_bits_as_one_run(rate, backend):
+    planned = course(rate, np.linspace(0, 1, 50), backend)
+    planned.program.attempts_per_chunk = np.float64(1)
+    jax.tree.map(np.testing.assert_array_equal, planned.run(), jax.jit(Course.run)(planned))
+
+
+@backends
+def test_log_shows_every_step(backend):
+    tables = course(4.0, np.array([0.0, 5.0]), backend).states()
+    values, times = np.hstack([np.array(states)[:, :count] for states, count in tables])
+    np.testing.assert_allclose(times, np.linspace(0, 5, 5407), rtol=1e-11)
+    np.testing.assert_allclose(values, exact(4.0, times), rtol=1e-10)
 
 
 @backends

@@ -1,0 +1,206 @@
+"""The choice of step sizes: fixed, or as long as the estimated error allows. It has no derivative."""
+
+import math
+import os
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxmbd.core.vectors import Array, dot
+from jaxmbd.kernel.tables import choose
+from jaxmbd.solve.contacts import Gaps
+from jaxmbd.solve.scales import Scales
+from jaxmbd.solve.settings import Settings
+from jaxmbd.system.equations import Motion, Rates, System
+
+
+def _tune(name, default):
+    return float(os.environ.get(name, default))
+
+
+# Step sizes as shares of the whole run.
+_FIRST, _LONGEST = 1e-5, 1e-2
+# How much more error than `tolerance` a velocity and a law state may have, each on its own scale.
+_VELOCITY_ALLOWANCE, _LAW_ALLOWANCE = _tune("KV", 1.0), _tune("KZ", 1e3)
+_AIM = _tune("AIM", 0.2)  # the share of the allowed error that the next step is sized for
+_MOST_HALVINGS, _RUNGS_PER_DOUBLING = 4, 4
+_ORDER_RELUCTANCE = _tune("REL", 0.1)  # the doublings that another order must gain
+_TOUCHING = 1e-6  # the share of its clearance within which a contact counts as about to close
+_APPROACH = 0.99  # the share of the way to touch-down that one step may cover
+# The second difference of an impact's depth, as a share of that depth. About nine steps give this.
+_MAX_ROUGHNESS = 0.15
+_NEGLIGIBLE_DEPTH = 1e-4  # of the clearance
+
+
+class Trial(NamedTuple):
+    """A step that has been solved."""
+
+    size: Array
+    reached: Motion
+    converged: Array
+    errors: Rates  # one row for each order
+
+
+class Verdict(NamedTuple):
+    pace: Any  # the controller's own state, for the next attempt
+    is_accepted: Array
+    touches: Array  # for each contact: whether it is about to close, so the method starts afresh
+    better_steps: Array  # for each contact: zero, or a step that would resolve its last impact
+
+
+class _FixedPace(NamedTuple):
+    step_limit: Array
+    order: Array
+    gaps: Gaps
+    deepest: Array
+    roughness: Array
+
+
+class FixedSteps(NamedTuple):
+    """Halves a step that fails in Newton, and notices an impact that passes in too few."""
+
+    system: System
+    settings: Settings
+
+    def begin(self, motion: Motion) -> _FixedPace:
+        floor = _NEGLIGIBLE_DEPTH * Scales.of(self.system).plays
+        step, order = jnp.asarray(self.settings.step), jnp.int64(self.settings.method.orders[0])
+        return _FixedPace(step, order, Gaps.of(self.system, motion), floor, jnp.zeros_like(floor))
+
+    def horizon(self, pace: _FixedPace, motion: Motion, time: Array) -> Array:
+        return jnp.asarray(np.inf)
+
+    def judge(self, pace: _FixedPace, trial: Trial) -> Verdict:
+        old, new = pace.gaps, Gaps.of(self.system, trial.reached)
+        is_in_contact = (old.depths > 0) | (new.depths > 0)
+        bend = jnp.where(is_in_contact, trial.size * jnp.abs(new.rates - old.rates), 0.0)
+        deepest, roughness = (
+            jnp.maximum(pace.deepest, new.depths),
+            jnp.maximum(pace.roughness, bend),
+        )
+        has_turned = trial.converged & is_in_contact & (old.rates > 0) & (new.rates <= 0)
+        is_rough = has_turned & (roughness > _MAX_ROUGHNESS * deepest)
+        restored = jnp.minimum(2 * pace.step_limit, jnp.asarray(self.settings.step))
+        return Verdict(
+            choose(
+                trial.converged,
+                _FixedPace(restored, pace.order, new, deepest, roughness),
+                pace._replace(step_limit=trial.size / 2),
+            ),
+            trial.converged,
+            jnp.zeros_like(is_rough),
+            jnp.where(is_rough, trial.size * deepest / roughness / 30, 0.0),
+        )
+
+
+class _ControlledPace(NamedTuple):
+    step_limit: Array
+    order: Array
+    steps_at_order: Array
+    top_speed: Array
+    gaps: Gaps
+    gap_accelerations: Array
+
+
+class ErrorControl(NamedTuple):
+    """Sizes each step by its estimated error, and stops just short of every touch-down."""
+
+    system: System
+    settings: Settings
+    duration: Array
+
+    @property
+    def _longest(self) -> Array:
+        given = self.settings.max_step
+        return _LONGEST * self.duration if given is None else jnp.asarray(given)
+
+    def begin(self, motion: Motion) -> _ControlledPace:
+        gaps = Gaps.of(self.system, motion)
+        return _ControlledPace(
+            jnp.minimum(_FIRST * self.duration, self._longest),
+            jnp.int64(self.settings.method.orders[0]),
+            jnp.int64(0),
+            jnp.zeros(()),
+            gaps,
+            jnp.zeros_like(gaps.depths),
+        )
+
+    def horizon(self, pace: _ControlledPace, motion: Motion, time: Array) -> Array:
+        """The longest step that passes no touch-down, and no feature of a time signal."""
+        depths, band = pace.gaps.depths, self._band(motion)
+        aim = jnp.minimum((1 - _APPROACH) * depths, -band / 2)
+        times = jnp.where(
+            depths < -band, pace.gaps.time_to_reach(aim, pace.gap_accelerations), np.inf
+        )
+        return jnp.minimum(jnp.min(times, initial=np.inf), self.system.longest_step(time))
+
+    def judge(self, pace: _ControlledPace, trial: Trial) -> Verdict:
+        old, new, band = pace.gaps, Gaps.of(self.system, trial.reached), self._band(trial.reached)
+        was_flying = old.depths < -band
+        has_struck = jnp.any(was_flying & (old.deepest_until(new, trial.size) > 0))
+        top_speed = jnp.maximum(
+            pace.top_speed, Scales.of(self.system).speed(trial.reached.velocity)
+        )
+        excess = self._squared_excess(trial, top_speed)
+        is_sound = trial.converged & ~has_struck
+        is_accepted = is_sound & (self._at(pace.order, excess) <= 1)
+
+        order, doublings = self._best_order(pace, excess, is_accepted)
+        doublings = jnp.where(is_sound & (doublings == doublings), doublings, -1.0)
+        # Whole rungs, so that rounding or a small change of parameter leaves the steps as they are.
+        doublings = jnp.floor(_RUNGS_PER_DOUBLING * doublings + 0.5) / _RUNGS_PER_DOUBLING
+        doublings = jnp.clip(doublings, -_MOST_HALVINGS, jnp.where(is_accepted, 1, -0.25))
+        step_limit = jnp.minimum(trial.size * jnp.exp(doublings * math.log(2)), self._longest)
+
+        touches = is_accepted & was_flying & (new.depths >= -band)
+        order = jnp.where(jnp.any(touches), self.settings.method.orders[0], order)
+        is_new = jnp.any(touches) | (order != pace.order)
+        steps_at_order = jnp.where(is_new, 0, pace.steps_at_order + is_accepted)
+        learnt = (top_speed, new, (new.rates - old.rates) / trial.size)
+        pace = _ControlledPace(
+            step_limit, order, steps_at_order, *choose(is_accepted, learnt, pace[3:])
+        )
+        return Verdict(pace, is_accepted, touches, jnp.zeros_like(band))
+
+    def _band(self, motion: Motion) -> Array:
+        scales = Scales.of(self.system)
+        return _TOUCHING * scales.plays + scales.rounding(motion.position)
+
+    def _squared_excess(self, trial: Trial, top_speed: Array) -> Array:
+        """At each order, the error over what is allowed."""
+        scales, tolerance = Scales.of(self.system), jnp.asarray(self.settings.tolerance)
+        rounding = scales.rounding(trial.reached.position)
+        distance = tolerance * scales.resolution
+        # Relative to the speed too, so that a small vibration is followed as well as a large one.
+        speed = jnp.minimum(distance / trial.size, _VELOCITY_ALLOWANCE * tolerance * top_speed)
+        weights = Rates(
+            scales.levers / (distance + rounding),
+            scales.levers / (speed + rounding / trial.size),
+            1 / (_LAW_ALLOWANCE * tolerance * scales.law_states),
+        )
+        shares = jnp.hstack(jax.tree.map(jnp.multiply, trial.errors, weights))
+        return dot(shares, shares)
+
+    def _best_order(self, pace: _ControlledPace, excess: Array, is_accepted: Array) -> Any:
+        """Among this order and its neighbours, the one that allows the longest next step."""
+        orders = self.settings.method.orders
+
+        def doublings(order: Array) -> Array:
+            return jnp.log2(_AIM**2 / self._at(order, excess)) / (2 * (order + 1))
+
+        best = (pace.order, doublings(pace.order))
+        # A higher order's estimate means something only once the history is all of one order.
+        may_rise = is_accepted & (pace.order < orders[-1]) & (pace.steps_at_order >= pace.order)
+        for order, is_allowed in (
+            (pace.order - 1, pace.order > orders[0]),
+            (pace.order + 1, may_rise),
+        ):
+            if len(orders) > 1:
+                is_better = is_allowed & (doublings(order) > best[1] + _ORDER_RELUCTANCE)
+                best = choose(is_better, (order, doublings(order)), best)
+        return best
+
+    def _at(self, order: Array, values: Array) -> Array:
+        return jnp.sum(jnp.where(np.array(self.settings.method.orders) == order, values, 0.0))

@@ -1,0 +1,149 @@
+"""`equilibrium`: let a mechanism sink to rest."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxmbd.core.conversion import as_float64
+from jaxmbd.core.errors import ModelError
+from jaxmbd.core.vectors import Array, Scalar, dot, join, length
+from jaxmbd.kernel.tables import choose
+from jaxmbd.kernel.tracing import is_plain_call
+from jaxmbd.solve.assembly import assemble_position
+from jaxmbd.solve.blame import first_fault
+from jaxmbd.solve.rest import Rest
+from jaxmbd.solve.scales import Scales
+from jaxmbd.solve.state import State, check_model_and_start
+from jaxmbd.solve.status import Ending, Names, Status
+from jaxmbd.solve.validity import START_OK_RULE, validity
+from jaxmbd.system.equations import System
+from jaxmbd.system.model import Model
+
+_MAX_ITERATIONS = 5000  # a journal creeps along a stiff wall in many short steps
+_MAX_TURN = 0.2  # radians an iteration, so that a loop stays on its branch
+_CLOSING_ITERATIONS = 4
+_BALANCE = 1e-8  # the share of the largest force that may be left over
+_NEUTRAL = 1e-13  # a force or stiffness below this share of the largest is rounding
+
+
+class _Search(NamedTuple):
+    position: Array
+    radius: Array  # the furthest that the next step may go
+    largest_force: Array
+    is_moving: Any
+    iterations: Any
+
+
+def equilibrium(
+    model: Model, *, time: Scalar = 0.0, start: State | None = None, throw: bool = True
+) -> State:
+    """The position in which `model` comes to rest, going downhill from where it is assembled.
+
+    Loads have their values at `time`, and drives hold still. Index the result by a signal's name,
+    or pass it to `simulate` as `start`. It has derivatives, and works under `jax.vmap`.
+
+    Args:
+        start: A state to go downhill from, whose law states are kept.
+        throw: As for `simulate`.
+
+    Raises:
+        SimulationError: If nothing resists a load.
+    """
+    check_model_and_start(model, start)
+    if (time := as_float64(time, "time")).ndim:
+        raise ModelError(f"time must be one number, not of shape {time.shape}.")
+    state = _equilibrium(model, time, start)
+    if throw and is_plain_call():
+        state.raise_if_failed()
+    return state
+
+
+@jax.jit
+def _equilibrium(model: Model, time: Array, start: State | None) -> State:
+    system = System.of(model, time) if start is None else start.system_of(model, time)
+    scales = Scales.of(system)
+    earlier = start and start.motion_in(system)
+    position, gaps = assemble_position(system, scales, earlier and earlier.position)
+    law_states = earlier.law_states if earlier else jnp.zeros(sum(system.layout.law_states))
+    rules, are_valid = validity(model, {START_OK_RULE: start.ok} if start else {})
+
+    placed = Rest(system, position, law_states)
+    frozen = lax.stop_gradient(placed)
+    search = _sink(frozen, scales)
+    rest = _with_derivative(placed, search.position)
+    leftover, multipliers, _ = rest.balance()
+    noise = 100 * jnp.abs(rest.stiffness(multipliers)).max() * scales.rounding(rest.position)
+    is_balanced = jnp.abs(leftover).max() <= _BALANCE * search.largest_force + noise
+    by_body = system.by_body(jnp.abs(leftover), system.layout.velocities)
+    unbalanced = join([by_body[n].max() if n in by_body else 0.0 for n in model.names])
+    fault = first_fault(
+        (Status.INVALID_NUMBER, ~are_valid()),
+        (Status.CANNOT_ASSEMBLE, gaps),
+        (
+            Status.NO_EQUILIBRIUM,
+            jnp.where(is_balanced, 0.0, jnp.nan_to_num(unbalanced, nan=jnp.inf)),
+        ),
+    )
+    void = jnp.where(fault.status == Status.OK, 1.0, jnp.nan)
+    motion = jax.tree.map(lambda values: values * void, rest.motion(multipliers))
+    ending = Ending(fault, time, search.iterations, 0, search.iterations, False)
+    return State(model, time, motion, None, ending, Names(model.names, rules))
+
+
+def _sink(rest: Rest, scales: Scales) -> _Search:
+    """Newton's method within a trusted radius, with every stiffness taken as positive.
+
+    So it goes downhill, and through free flight, where there is no stiffness at all.
+    """
+
+    def iterate(search: _Search) -> _Search:
+        here = rest._replace(position=search.position)
+        force, multipliers, largest = here.balance()
+        largest, freedom = jnp.maximum(largest, search.largest_force), here.freedom()
+        stiffnesses, axes = jnp.linalg.eigh(freedom @ here.stiffness(multipliers) @ freedom)
+        shares = jnp.where(jnp.abs(force @ axes) > _NEUTRAL * largest, force @ axes, 0.0)
+        firmness = jnp.abs(stiffnesses) + length(shares) / search.radius
+        step = axes @ jnp.where(shares == 0, 0.0, shares / firmness)
+        step /= jnp.maximum(
+            jnp.max(jnp.abs(step) * rest.units * rest.system.is_angular) / _MAX_TURN, 1
+        )
+
+        def close(there: Rest, _: None) -> tuple[Rest, None]:
+            return there.moved(there.nearest(0 * step, there.errors())[0]), None
+
+        there = lax.scan(close, here.moved(step), length=_CLOSING_ITERATIONS)[0]
+        is_downhill = dot(force + there.balance()[0], step) > 0
+        is_good = is_downhill & jnp.all(scales.is_closed(there.errors(), 1e-10))
+        radius = jnp.where(
+            is_good, jnp.minimum(2 * search.radius, 1e3 * scales.size), length(step) / 4
+        )
+        is_moving = length(step) > scales.rounding(search.position)
+        position = choose(is_good, there.position, search.position)
+        return _Search(position, radius, largest, is_moving, search.iterations + 1)
+
+    return lax.while_loop(
+        lambda search: search.is_moving & (search.iterations < _MAX_ITERATIONS),
+        iterate,
+        _Search(rest.position, scales.resolution / 10, jnp.zeros(()), True, 0),
+    )
+
+
+def _with_derivative(placed: Rest, position: Array) -> Rest:
+    """By the implicit function theorem: the derivative of one more Newton step.
+
+    Along a direction without stiffness, the rest position moves as the assembled one does.
+    """
+    frozen = lax.stop_gradient(placed._replace(position=position))
+    multipliers, freedom = frozen.balance()[1], frozen.freedom()
+    stiffness = frozen.stiffness(multipliers)
+    drift = placed.position - lax.stop_gradient(placed.position)
+    carried = frozen.system.velocity_along(lax.stop_gradient(placed.position), drift) / frozen.units
+    rest = placed._replace(position=position).moved(carried)
+
+    closing = frozen.nearest(jnp.zeros(len(freedom)), rest.errors())[0]
+    resistance = rest.resistance(rest.motion(multipliers))[0] + stiffness @ closing
+    compliance = jnp.linalg.pinv(freedom @ stiffness @ freedom, rtol=_NEUTRAL)
+    step = closing - freedom @ compliance @ freedom @ resistance
+    return rest.moved(step - lax.stop_gradient(step))

@@ -1,0 +1,80 @@
+"""All that decides a run. Runs are deterministic, so a report can repeat one to look closer."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+
+from jaxmbd.core.errors import ModelError
+from jaxmbd.core.vectors import Array
+from jaxmbd.kernel.course import Course
+from jaxmbd.kernel.graph import UnsupportedError
+from jaxmbd.kernel.program import Backend
+from jaxmbd.solve.integrator import Integrator
+from jaxmbd.solve.settings import Settings
+from jaxmbd.solve.state import State
+from jaxmbd.solve.status import Names
+from jaxmbd.solve.validity import START_OK_RULE, validity
+from jaxmbd.system.equations import System
+from jaxmbd.system.model import Model
+
+TIMES_RULE = "times must be finite and increasing"
+START_RULE = "times must begin at the time of `start`"
+
+
+class Plan(eqx.Module):
+    course: Course
+    names: Names = eqx.field(static=True)
+
+
+class Request(eqx.Module):
+    model: Model
+    times: Array
+    settings: Settings
+    start: State | None
+    extra_peaks: tuple[str, ...] = eqx.field(static=True)
+    backend: Backend | None = eqx.field(static=True)
+
+    def system(self) -> System:
+        if self.start is None:
+            return System.of(self.model, self.times[0])
+        return self.start.system_of(self.model, self.times[0])
+
+    def peak_names(self) -> list[str]:
+        connections = self.model.connections.items()
+        tracked = (f"{name}.{signal}" for name, part in connections for signal in part.peak_signals)
+        return [*dict.fromkeys([*tracked, *self.extra_peaks])]
+
+
+@jax.jit(static_argnames="integrands")
+def plan(request: Request, should_log: Any, integrands: Callable[..., Array] | None = None) -> Plan:
+    """The time loop of a request, with any `integrands` integrated along it."""
+    model, times, settings, start = request.model, request.times, request.settings, request.start
+    system, elapsed = request.system(), times - times[0]
+    known = {f"{TIMES_RULE}.": jnp.all(jnp.isfinite(times)) & jnp.all(times[1:] > times[:-1])}
+    if start is not None:
+        known |= {START_OK_RULE: start.ok, f"{START_RULE}.": starts_on_time(times, start)}
+    rules, are_valid = validity(model, known, settings)
+    names = Names(model.names, rules)
+    integrator = Integrator(
+        system,
+        settings,
+        elapsed[-1],
+        None if start is None else start.resumption(system, model, settings),
+        request.peak_names(),
+        integrands,
+        are_valid,
+        should_log,
+    )
+    course = Course.of(integrator, elapsed, backend=request.backend, report=names.log_failure)
+    try:
+        course.backend  # noqa: B018
+    except UnsupportedError as error:
+        raise ModelError(f"{error} Leave out backend='native' to run on XLA.") from None
+    return Plan(course, names)
+
+
+def starts_on_time(times: Any, start: State) -> Any:
+    return abs(times[0] - start.time) <= 1e-12 * (abs(times[0]) + abs(times[-1]))

@@ -1,0 +1,99 @@
+"""A mechanism at one instant: the end of a run, or an equilibrium."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxmbd.core.conversion import require_float64
+from jaxmbd.core.errors import ModelError
+from jaxmbd.core.vectors import Array, join
+from jaxmbd.solve.integrator import Resumption
+from jaxmbd.solve.outcome import Outcome, over_batch, signal_or_nan
+from jaxmbd.solve.settings import Settings
+from jaxmbd.solve.status import Ending, Names
+from jaxmbd.system.equations import Motion, System
+from jaxmbd.system.model import Model
+
+
+class Stride(eqx.Module):
+    """What the method knew at the end of a run, and the settings that it holds for."""
+
+    settings: Settings
+    last_step: Array
+    history: Any
+
+
+class State(Outcome):
+    """Positions, velocities and law states at `time`. Pass it to `simulate` as `start`.
+
+    Index it by a signal's name to get that signal's value.
+    """
+
+    model: Model = eqx.field(repr=False)
+    time: Array
+    _motion: Motion = eqx.field(repr=False)
+    _stride: Stride | None = eqx.field(repr=False)
+    _ending: Ending = eqx.field(repr=False)
+    _names: Names = eqx.field(static=True, repr=False)
+
+    def _signal(self, name: str) -> Array:
+        return _signal(self.model, self.time, self._motion, name)
+
+    def system_of(self, model: Model, time: Array) -> System:
+        """`model`, taking up from here. It may differ in anything but its bodies."""
+        own, given = (
+            (m.space.name, [(name, body.is_angular(m.space)) for name, body in m.bodies.items()])
+            for m in (self.model, model)
+        )
+        if own != given:
+            raise ModelError(
+                f"The state is of a {own[0]} model with the bodies {', '.join(self.model.bodies)}, "
+                f"but this is a {given[0]} model with {', '.join(model.bodies)}."
+            )
+        return System.of(model, time, self._motion.position)
+
+    def motion_in(self, system: System) -> Motion:
+        """Law states go to the connections of the same names; any others start at zero."""
+        own = System.of(self.model, self.time)
+        known = own.by_connection(self._motion.law_states, own.layout.law_states)
+        sizes = zip(system.model.connections, system.layout.law_states, strict=True)
+        states = [
+            known[n] if len(known.get(n, ())) == size else np.zeros(size) for n, size in sizes
+        ]
+        return self._motion._replace(law_states=join(states))
+
+    def in_model(self, model: Model) -> "State":
+        motion = self.motion_in(self.system_of(model, self.time))
+        return State(model, self.time, motion, None, self._ending, self._names)
+
+    def resumption(self, system: System, model: Model, settings: Settings) -> Resumption:
+        if self._stride is not None:
+            then, then_tree = jax.tree.flatten((self.model, self._stride.settings))
+            now, now_tree = jax.tree.flatten((model, settings))
+            if then_tree == now_tree:
+                is_unchanged = jnp.all(jnp.stack([*map(jnp.array_equal, then, now)]))
+                last_step, history = self._stride.last_step, self._stride.history
+                return Resumption(self._motion, is_unchanged, last_step, history, self._ending.pace)
+        return Resumption(self.motion_in(system))
+
+
+def check_model_and_start(model: object, start: object) -> None:
+    require_float64()
+    if not isinstance(model, Model):
+        raise ModelError(f"The first argument must be a Model, not {type(model).__name__}.")
+    if not isinstance(start, State | None):
+        raise ModelError(f"A state is run.final or an equilibrium, not {type(start).__name__}.")
+    if start is not None and start.time.ndim:
+        raise ModelError("This is a batch of states. Pass one to each run, under jax.vmap.")
+
+
+@jax.jit(static_argnames="name")
+def _signal(model: Model, time: Array, motion: Motion, name: str) -> Any:
+    def of_state(model: Model, time: Array, motion: Motion) -> Array:
+        system = System.of(model, time, motion.position)
+        return signal_or_nan(system, motion, jnp.zeros(()), name)
+
+    return over_batch(of_state, time.ndim)(model, time, motion)
