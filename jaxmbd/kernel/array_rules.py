@@ -148,9 +148,15 @@ def _reduce(combine: Callable[[Node, Node], Node], x: Nodes, axes: Any, empty: N
 
 
 def _reduction_rule(combine: Callable[[Node, Node], Node], empty: float) -> Rule:
-    return lambda result, x, axes, **_: _reduce(
-        combine, x, axes, graph.constant(empty, result.dtype)
-    )
+    def rule(result: Any, x: Nodes, axes: tuple[int, ...], **_: Any) -> Nodes:
+        identity = empty
+        if math.isinf(empty) and result.dtype.kind in "iu":
+            identity = np.iinfo(result.dtype).max if empty > 0 else np.iinfo(result.dtype).min
+        elif result.dtype.kind == "b":
+            identity = empty > 0
+        return _reduce(combine, x, axes, graph.constant(identity, result.dtype))
+
+    return rule
 
 
 def _position_rule(beats: Callable[[Node, Node], Node]) -> Rule:
@@ -225,8 +231,8 @@ ARRAY_RULES: dict[str, Rule] = {
     "empty2": lambda result, **_: constants(0, result.dtype),  # a value that is never used
     "reduce_sum": _reduction_rule(graph.add, 0),
     "reduce_prod": _reduction_rule(graph.multiply, 1),
-    "reduce_max": _reduction_rule(graph.maximum, 0),  # JAX refuses the extreme of nothing
-    "reduce_min": _reduction_rule(graph.minimum, 0),
+    "reduce_max": _reduction_rule(graph.maximum, -math.inf),
+    "reduce_min": _reduction_rule(graph.minimum, math.inf),
     "reduce_and": _reduction_rule(operator.and_, True),
     "reduce_or": _reduction_rule(operator.or_, False),
     "argmax": _position_rule(operator.gt),

@@ -40,7 +40,12 @@ class Trial(NamedTuple):
     size: Array
     reached: Motion
     converged: Array
+    coasts: Array  # whether it keeps its prediction, which leaves its error unknown
     errors: Rates  # one row for each order
+
+    @property
+    def is_solved(self) -> Array:
+        return self.converged | self.coasts
 
 
 class Verdict(NamedTuple):
@@ -63,9 +68,10 @@ class FixedSteps(NamedTuple):
 
     system: System
     settings: Settings
+    scales: Scales
 
     def begin(self, motion: Motion) -> _FixedPace:
-        floor = _NEGLIGIBLE_DEPTH * Scales.of(self.system).plays
+        floor = _NEGLIGIBLE_DEPTH * self.scales.plays
         step, order = jnp.asarray(self.settings.step), jnp.int64(self.settings.method.orders[0])
         return _FixedPace(step, order, Gaps.of(self.system, motion), floor, jnp.zeros_like(floor))
 
@@ -80,16 +86,16 @@ class FixedSteps(NamedTuple):
             jnp.maximum(pace.deepest, new.depths),
             jnp.maximum(pace.roughness, bend),
         )
-        has_turned = trial.converged & is_in_contact & (old.rates > 0) & (new.rates <= 0)
+        has_turned = trial.is_solved & is_in_contact & (old.rates > 0) & (new.rates <= 0)
         is_rough = has_turned & (roughness > _MAX_ROUGHNESS * deepest)
         restored = jnp.minimum(2 * pace.step_limit, jnp.asarray(self.settings.step))
         return Verdict(
             choose(
-                trial.converged,
+                trial.is_solved,
                 _FixedPace(restored, pace.order, new, deepest, roughness),
                 pace._replace(step_limit=trial.size / 2),
             ),
-            trial.converged,
+            trial.is_solved,
             jnp.zeros_like(is_rough),
             jnp.where(is_rough, trial.size * deepest / roughness / 30, 0.0),
         )
@@ -109,6 +115,7 @@ class ErrorControl(NamedTuple):
 
     system: System
     settings: Settings
+    scales: Scales
     duration: Array
 
     @property
@@ -141,14 +148,15 @@ class ErrorControl(NamedTuple):
         was_flying = old.depths < -band
         has_struck = jnp.any(was_flying & (old.deepest_until(new, trial.size) > 0))
         top_speed = jnp.maximum(
-            pace.top_speed, Scales.of(self.system).speed(trial.reached.velocity)
+            pace.top_speed, self.scales.speed(trial.reached.velocity)
         )
         excess = self._squared_excess(trial, top_speed)
-        is_sound = trial.converged & ~has_struck
+        is_sound = trial.is_solved & ~has_struck
         is_accepted = is_sound & (self._at(pace.order, excess) <= 1)
 
         order, doublings = self._best_order(pace, excess, is_accepted)
         doublings = jnp.where(is_sound & (doublings == doublings), doublings, -1.0)
+        order, doublings = choose(trial.coasts & is_accepted, (pace.order, jnp.zeros(())), (order, doublings))
         # Whole rungs, so that rounding or a small change of parameter leaves the steps as they are.
         doublings = jnp.floor(_RUNGS_PER_DOUBLING * doublings + 0.5) / _RUNGS_PER_DOUBLING
         doublings = jnp.clip(doublings, -_MOST_HALVINGS, jnp.where(is_accepted, 1, -0.25))
@@ -165,12 +173,11 @@ class ErrorControl(NamedTuple):
         return Verdict(pace, is_accepted, touches, jnp.zeros_like(band))
 
     def _band(self, motion: Motion) -> Array:
-        scales = Scales.of(self.system)
-        return _TOUCHING * scales.plays + scales.rounding(motion.position)
+        return _TOUCHING * self.scales.plays + self.scales.rounding(motion.position)
 
     def _squared_excess(self, trial: Trial, top_speed: Array) -> Array:
         """At each order, the error over what is allowed."""
-        scales, tolerance = Scales.of(self.system), jnp.asarray(self.settings.tolerance)
+        scales, tolerance = self.scales, jnp.asarray(self.settings.tolerance)
         rounding = scales.rounding(trial.reached.position)
         distance = tolerance * scales.resolution
         # Relative to the speed too, so that a small vibration is followed as well as a large one.

@@ -41,6 +41,7 @@ class Factors(NamedTuple):
     upper: Array
     pivots: Array  # zero where skipped
     inverse_pivots: Array
+    uncancelled: Array  # what the bodies alone make of a multiplier's pivot
 
     @property
     def transposed(self) -> "Factors":
@@ -50,6 +51,11 @@ class Factors(NamedTuple):
     def pivot_sizes(self) -> Array:
         """For each unknown, in the matrix's own order."""
         return jnp.abs(_permuted(self.pivots, self.ordering.places))
+
+    @property
+    def weakness(self) -> Array:
+        """For each multiplier, the factor by which its pivot has cancelled; zero where skipped."""
+        return jnp.abs(_permuted(self.uncancelled * self.inverse_pivots, self.ordering.places))
 
     @jax.jit
     def solve(self, right_side: Array) -> Array:
@@ -70,14 +76,14 @@ def factorise(matrix: Array, ordering: Ordering) -> Factors:
     def eliminate(carry: Any, step: Any) -> Any:
         (matrix, sizes), (k, is_multiplier) = carry, step
         row, column = _entry(matrix, k), _entry(matrix, k, axis=1)
-        pivot = _entry(row, k)
-        is_skipped = is_multiplier & (jnp.abs(pivot) <= _REDUNDANCY * _entry(sizes, k))
+        pivot, size = _entry(row, k), _entry(sizes, k)
+        is_skipped = is_multiplier & (jnp.abs(pivot) <= _REDUNDANCY * size)
         inverse = jnp.where(is_skipped, 0.0, 1 / pivot)
         row, column = jnp.where(count > k, row, 0.0), jnp.where(count > k, column, 0.0)
         scaled_row = row * inverse
         # What the bodies add to a constraint's pivot is the size that it may cancel from.
         sizes = sizes + jnp.where(is_multiplier, 0.0, column * scaled_row)
-        factors = (column * inverse, scaled_row, jnp.where(is_skipped, 0.0, pivot), inverse)
+        factors = (column * inverse, scaled_row, jnp.where(is_skipped, 0.0, pivot), inverse, size)
         return (matrix - column[:, None] * scaled_row, sizes), factors
 
     matrix = _permuted(_permuted(matrix, ordering.order).T, ordering.order).T

@@ -18,7 +18,7 @@ from jaxmbd.kernel.tables import choose
 from jaxmbd.kernel.tracing import trace
 from jaxmbd.solve.assembly import assemble
 from jaxmbd.solve.blame import blame, first_fault
-from jaxmbd.solve.control import ErrorControl, FixedSteps, Trial
+from jaxmbd.solve.control import ErrorControl, FixedSteps, Trial, Verdict
 from jaxmbd.solve.methods import Past, Scheme
 from jaxmbd.solve.newmark import stretch
 from jaxmbd.solve.newton import implicit_root
@@ -26,6 +26,7 @@ from jaxmbd.solve.peaks import Peaks
 from jaxmbd.solve.quadrature import Quadrature
 from jaxmbd.solve.scales import Scales
 from jaxmbd.solve.settings import Settings
+from jaxmbd.solve.singularity import Conditioning
 from jaxmbd.solve.status import Ending, Fault, Status
 from jaxmbd.solve.step import Step
 from jaxmbd.system.equations import Motion, System
@@ -55,11 +56,18 @@ class Memory(NamedTuple):
 State = tuple[Sample, Memory]
 
 
+class Experience(NamedTuple):
+    """What the steps so far say about the next."""
+
+    pace: Any  # the controller's own
+    trend: Motion  # its change over the last step
+    conditioning: Conditioning
+
+
 class Control(NamedTuple):
     """The part of a run's state that has no derivative."""
 
-    pace: Any
-    trend: Motion  # its change over the last step
+    experience: Experience
     fault: Fault
     steps: Array
     rejected_steps: Array
@@ -70,6 +78,7 @@ class Choice(NamedTuple):
     steps_to_target: Array
     order: Array
     root: Array
+    coasts: Array
     restarts: Array
     delays: Array  # how much later the step ends for each metre that a contact's gap widens
 
@@ -81,7 +90,7 @@ class Resumption(NamedTuple):
     is_unchanged: Array | None = None
     last_step: Any = None
     history: Any = None
-    pace: Any = None
+    experience: Any = None
 
 
 class Integrator(NamedTuple):
@@ -100,25 +109,20 @@ class Integrator(NamedTuple):
     def scales(self) -> Scales:
         return Scales.of(self.system)
 
-    @property
-    def controller(self) -> Any:
-        if self.settings.step is None:
-            return ErrorControl(self.system, self.settings, self.duration)
-        return FixedSteps(self.system, self.settings)
-
     def start(self) -> tuple[State, Control, Array]:
         system, earlier, zero = self.system, self.resumption, jnp.zeros(())
         motion, faults = assemble(system, self.scales, earlier and earlier.motion)
         law_rates = system.residuals(motion, zero, motion.multipliers).law_rates
         past = Past(motion, zero, self.settings.method.fresh_history(system, motion, law_rates))
-        pace = (
-            self.controller.begin(lax.stop_gradient(motion)),
+        known = Experience(
+            self._controller(self.scales).begin(lax.stop_gradient(motion)),
             jax.tree.map(jnp.zeros_like, motion),
+            Conditioning.unknown(len(motion.multipliers)),
         )
         if earlier is not None and earlier.is_unchanged is not None:
             kept = Past(earlier.motion, earlier.last_step, earlier.history)
-            kept_pace = ravel_pytree(pace)[1](earlier.pace)
-            past, pace = choose(earlier.is_unchanged, (kept, kept_pace), (past, pace))
+            learnt = ravel_pytree(known)[1](earlier.experience)
+            past, known = choose(earlier.is_unchanged, (kept, learnt), (past, known))
             motion = past.motion
 
         integrals, quadrature = None, None
@@ -138,50 +142,34 @@ class Integrator(NamedTuple):
             (Status.TOO_MANY_STEPS, is_too_long),
         )
         no_count = jnp.int64(0)
-        return state, Control(*pace, fault, no_count, no_count, no_count), fault.status == Status.OK
+        return state, Control(known, fault, no_count, no_count, no_count), fault.status == Status.OK
 
     def attempt(self, state: State, control: Control, target: Array) -> Attempt:
-        (motion, _), memory = state
-        pace, remaining = control.pace, target - memory.time
-        # Equal steps to the target, unless something must not be passed before that.
-        steps_to_target = jnp.maximum(jnp.ceil(remaining / pace.step_limit - _NEGLIGIBLE), 1)
-        horizon = self.controller.horizon(pace, motion, memory.time)
-        steps_to_target = jnp.maximum(steps_to_target, remaining / horizon)
-        scheme, step = self._step(state, remaining / steps_to_target, pace.order)
-        extrapolated = self._extrapolated(state, control, step.size)
-        root = step.solve(scheme.guess(extrapolated), self.scales, self.settings.max_iterations)
-        reached = step.outcome(root.value)
-        trial = Trial(step.size, reached, root.converged, scheme.errors(reached, extrapolated))
-        verdict = self.controller.judge(pace, trial)
+        memory, known = state[1], control.experience
+        remaining = target - memory.time
+        choice, verdict, learnt, iterations = self._try_step(state, known, remaining)
 
-        is_there = remaining <= jnp.maximum(
-            _NEGLIGIBLE * memory.last_step, _SHORTEST * self.duration
-        )
-        moves, is_rejected = verdict.is_accepted & ~is_there, ~verdict.is_accepted & ~is_there
-        arrives = is_there | (moves & (steps_to_target == 1))
+        shortest = _SHORTEST * self.duration
+        is_there = remaining <= jnp.maximum(_NEGLIGIBLE * memory.last_step, shortest)
+        is_too_coarse = ~is_there & jnp.any(verdict.better_steps > 0)
+        moves = verdict.is_accepted & ~is_there & ~is_too_coarse
+        is_rejected = ~verdict.is_accepted & ~is_there
+        arrives = is_there | (moves & (choice.steps_to_target == 1))
         steps, rejected_steps = control.steps + moves, control.rejected_steps + is_rejected
-        is_unfinished = ~(arrives & (target == self.duration))
-        is_stalled = is_rejected & (verdict.pace.step_limit < _SHORTEST * self.duration)
+        is_spent = steps + rejected_steps >= self.settings.max_steps
         status = first_fault(
-            (Status.STEP_TOO_COARSE, moves & jnp.any(verdict.better_steps > 0)),
-            (Status.NO_CONVERGENCE, is_stalled),
-            (
-                Status.TOO_MANY_STEPS,
-                is_unfinished & (steps + rejected_steps >= self.settings.max_steps),
-            ),
+            (Status.STEP_TOO_COARSE, is_too_coarse),
+            (Status.NO_CONVERGENCE, is_rejected & (learnt.pace.step_limit < shortest)),
+            (Status.TOO_MANY_STEPS, is_spent & ~(arrives & (target == self.duration))),
         ).status
-        moves, arrives = (flag & (status != Status.STEP_TOO_COARSE) for flag in (moves, arrives))
-        roughest = jnp.argmax(join([verdict.better_steps, 0.0]))
+        better_steps = join([verdict.better_steps, 0.0])
         control = Control(
-            choose(is_there, pace, verdict.pace),
-            choose(moves, jax.tree.map(jnp.subtract, reached, motion), control.trend),
-            Fault(status, roughest, jnp.max(verdict.better_steps, initial=0)),
+            choose(is_there, known, learnt),
+            Fault(status, jnp.argmax(better_steps), jnp.max(better_steps)),
             steps,
             rejected_steps,
-            control.newton_iterations + root.iterations,
+            control.newton_iterations + iterations,
         )
-        delays = self._delays(verdict.touches & ~arrives, verdict.pace.gaps.rates)
-        choice = Choice(steps_to_target, pace.order, root.value, jnp.any(verdict.touches), delays)
         return Attempt(choice, control, moves, arrives, status == Status.OK)
 
     def advance(self, state: State, choice: Choice, target: Array) -> State:
@@ -191,7 +179,9 @@ class Integrator(NamedTuple):
         )
         # Traced, so that anything a user's law closes over is a leaf and gets its derivative.
         root = implicit_root(step.structure, trace(step.residual, choice.root), choice.root)
-        motion = step.outcome(root)
+        guess = step.leading_to(scheme.guess(state[0].motion))
+        coasted = choice.root + (guess - lax.stop_gradient(guess))
+        motion = step.outcome(jnp.where(choice.coasts, coasted, root))
         past, time, size = Past(motion, step.size, scheme.history(motion)), step.time, step.size
         if self.settings.step is None and any(self.system.layout.contacts):
             law_rates = step.law_rates(motion)
@@ -210,8 +200,8 @@ class Integrator(NamedTuple):
     def conclude(self, state: State, control: Control, target: Array) -> Ending:
         time, fault = state[1].time, control.fault
         has_started = control.steps + control.rejected_steps > 0
-        size = 16 * control.pace.step_limit  # at least the step that last failed
-        ahead = choose(has_started, self._extrapolated(state, control, size), state[0].motion)
+        size = 16 * control.experience.pace.step_limit  # at least the step that last failed
+        ahead = choose(has_started, self._extrapolated(state, control.experience, size), state[0].motion)
         ahead_time = jnp.where(has_started, time + size, time)
         return Ending(
             blame(self.system, fault, ahead, ahead_time, self.settings.max_steps),
@@ -220,8 +210,41 @@ class Integrator(NamedTuple):
             control.rejected_steps,
             control.newton_iterations,
             self.should_log,
-            ravel_pytree((control.pace, control.trend))[0],
+            ravel_pytree(control.experience)[0],
         )
+
+    def _try_step(self, state: State, known: Experience, remaining: Array) -> tuple[Choice, Verdict, Experience, Array]:
+        """Solve and judge one step. The last result counts Newton's iterations."""
+        ((motion, _), memory), pace = state, known.pace
+        scales = self.scales._replace(noise=known.conditioning.noise)
+        controller = self._controller(scales)
+        # Equal steps to the target, unless something must not be passed before that.
+        steps_to_target = jnp.maximum(
+            jnp.maximum(jnp.ceil(remaining / pace.step_limit - _NEGLIGIBLE), 1),
+            remaining / controller.horizon(pace, motion, memory.time),
+        )
+        scheme, step = self._step(state, remaining / steps_to_target, pace.order)
+        extrapolated = self._extrapolated(state, known, step.size)
+        guess = step.leading_to(scheme.guess(extrapolated))
+        root = step.solve(guess, scales, self.settings.max_iterations)
+        coasts = known.conditioning.is_singular(root.weakness)
+        unknowns = jnp.where(coasts, guess, root.value)
+        reached = step.outcome(unknowns)
+        errors = scheme.errors(reached, extrapolated)
+        verdict = controller.judge(pace, Trial(step.size, reached, root.converged, coasts, errors))
+
+        surprise = step.surprise(root.value, guess, scales) / scales.size
+        conditioning = known.conditioning.after(root.weakness, jnp.where(coasts, np.inf, surprise))
+        trend = jax.tree.map(jnp.subtract, reached, motion)
+        learnt = Experience(verdict.pace, *choose(verdict.is_accepted, (trend, conditioning), known[1:]))
+        delays = self._delays(verdict.touches & (steps_to_target > 1), verdict.pace.gaps.rates)
+        choice = Choice(steps_to_target, pace.order, unknowns, coasts, jnp.any(verdict.touches), delays)
+        return choice, verdict, learnt, root.iterations
+
+    def _controller(self, scales: Scales) -> Any:
+        if self.settings.step is None:
+            return ErrorControl(self.system, self.settings, scales, self.duration)
+        return FixedSteps(self.system, self.settings, scales)
 
     def _step(self, state: State, size: Array, order: Array) -> tuple[Scheme, Step]:
         (motion, _), memory = state
@@ -230,10 +253,10 @@ class Integrator(NamedTuple):
         constraints = self.settings.constraints
         return scheme, Step(self.system, scheme.formula(), constraints, memory.time + size, size)
 
-    def _extrapolated(self, state: State, control: Control, size: Array) -> Motion:
+    def _extrapolated(self, state: State, known: Experience, size: Array) -> Motion:
         share = stretch(size, state[1].last_step)
         return jax.tree.map(
-            lambda now, change: now + share * change, state[0].motion, control.trend
+            lambda now, change: now + share * change, state[0].motion, known.trend
         )
 
     def _delays(self, touches: Array, speeds: Array) -> Array:

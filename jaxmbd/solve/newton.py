@@ -2,7 +2,9 @@
 
 The unknowns come in two blocks: the dynamics with its multipliers, and the small shift
 that keeps the positions on the constraints. The second barely affects the first, so the matrix
-leaves that coupling out and each solve is refined against the whole system.
+leaves that coupling out and each solve is refined against the whole system. The shift cancels
+whatever a kick moves across the constraints, so the matrix also leaves out how that movement turns
+them. Counted on one side only, it makes the iteration diverge near a singular position.
 """
 
 import functools
@@ -45,6 +47,7 @@ class Structure(NamedTuple):
 
     sizes: Unknowns
     ranks: tuple[int, ...]
+    has_shift: bool
 
 
 class NewtonMatrix(NamedTuple):
@@ -56,9 +59,13 @@ class NewtonMatrix(NamedTuple):
     @classmethod
     def of(cls, push: Callable[[Any], Array], structure: Structure) -> "NewtonMatrix":
         """Factorise the Jacobian of a residual, given its JVP."""
-        sizes, ranks = structure
+        sizes, ranks, has_shift = structure
         first = sizes.law_states + sizes.kick + sizes.multipliers
         jacobian = jax.vmap(push, out_axes=1)(np.eye(sum(sizes)))
+        if has_shift:
+            kicks = slice(sizes.law_states, first - sizes.multipliers)
+            multipliers = slice(kicks.stop, first)
+            jacobian = jacobian.at[multipliers, kicks].set(jacobian[kicks, multipliers].T)
         is_multiplier = np.repeat(Unknowns(False, False, True, False, True), sizes)
         dynamics, projection = (
             factorise(jacobian[block, block], Ordering.by_rank(ranks[block], is_multiplier[block]))
@@ -88,6 +95,7 @@ class Root(NamedTuple):
     value: Array
     converged: Array
     iterations: Array
+    weakness: Array  # of the position constraints, at the guess
 
 
 def find_root(
@@ -111,12 +119,16 @@ def find_root(
         remainder = residual(value)
         correction = matrix.solve(remainder)
         converged = is_settled(matrix, value, correction, remainder)
-        return Root(value - correction, converged, root.iterations + 1)
+        weakness = matrix.projection.weakness[structure.sizes.shift :]
+        weakness = jnp.where(root.iterations == 0, weakness, root.weakness)
+        return Root(value - correction, converged, root.iterations + 1, weakness)
 
     def is_unfinished(root: Root) -> Array:
         return ~root.converged & (root.iterations < max_iterations)
 
-    return lax.while_loop(is_unfinished, iterate, Root(guess, jnp.bool_(False), jnp.int64(0)))
+    weakness = jnp.zeros(structure.sizes.shift_multipliers)
+    start = Root(guess, jnp.bool_(False), jnp.int64(0), weakness)
+    return lax.while_loop(is_unfinished, iterate, start)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

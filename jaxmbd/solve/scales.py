@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxmbd.core.vectors import Array, join
+from jaxmbd.core.vectors import Array, Scalar, join
 from jaxmbd.system.equations import System
 
 ROUNDING = 16 * 2.0**-52
@@ -19,6 +19,7 @@ class Scales(NamedTuple):
     levers: Array  # how far a body's points move for each unit of a velocity coordinate
     law_states: Array
     plays: Array  # for each place that can strike
+    noise: Scalar = 1.0  # how much the constraints amplify rounding
 
     @staticmethod
     @jax.jit
@@ -39,7 +40,8 @@ class Scales(NamedTuple):
 
     def rounding(self, position: Array) -> Array:
         """The distance below which positions are noise."""
-        return ROUNDING * (self.size + jnp.max(jnp.abs(position)) * jnp.maximum(self.size, 1))
+        extent = self.size + jnp.max(jnp.abs(position)) * jnp.maximum(self.size, 1)
+        return ROUNDING * self.noise * extent
 
     def speed(self, velocity: Array) -> Array:
         """About that of the fastest point."""

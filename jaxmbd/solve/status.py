@@ -43,7 +43,8 @@ _MESSAGES = {
     ),
     Status.NO_CONVERGENCE: (
         "At t = {time:.6g} s, no step converged, however short; the largest load was on {culprit}. "
-        "Check whether the mechanism locks there, or a law or drive jumps."
+        "Check whether the mechanism locks there, starts in a singular position such as a flat "
+        "parallelogram's, or has a law or drive that jumps."
     ),
     Status.TOO_MANY_STEPS: (
         "At t = {time:.6g} s, the run needed more than max_steps = {amount:.0f}; the largest load "
@@ -76,7 +77,7 @@ class Ending(NamedTuple):
     rejected_steps: Any
     newton_iterations: Any
     should_log: Any
-    pace: Any = None  # what the step controller had learnt, for a run that continues this one
+    experience: Any = None  # what the steps had taught the solver, for a run that continues this one
 
 
 class Names(NamedTuple):

@@ -42,9 +42,8 @@ class Step(NamedTuple):
     @property
     def structure(self) -> Structure:
         states, bodies, constraints = elimination_ranks(self.system)
-        return Structure(
-            self.unknown_sizes, (*states, *bodies, *constraints, *bodies, *constraints)
-        )
+        ranks = (*states, *bodies, *constraints, *bodies, *constraints)
+        return Structure(self.unknown_sizes, ranks, has_shift=self.baumgarte is None)
 
     def unknowns(self, flat: Array) -> Unknowns:
         return Unknowns(*split(flat, self.unknown_sizes))
@@ -84,14 +83,24 @@ class Step(NamedTuple):
             )
         return join(rows)
 
-    def solve(self, guess: Motion, scales: Scales, max_iterations: Scalar) -> Root:
+    def leading_to(self, motion: Motion) -> Array:
+        """The unknowns that give the accelerations, multipliers and law states of `motion`."""
+        no_shift = np.zeros(self.unknown_sizes.shift + self.unknown_sizes.shift_multipliers)
+        kick = self.formula.lead * motion.acceleration
+        return join([motion.law_states, kick, motion.multipliers, no_shift])
+
+    def surprise(self, root: Array, guess: Array, scales: Scales) -> Array:
+        """About how far any point ends up from where the guess put it."""
+        return self.size * scales.speed(self.unknowns(root - guess).kick)
+
+    def solve(self, guess: Array, scales: Scales, max_iterations: Scalar) -> Root:
         blank = Unknowns(*map(jnp.zeros, self.unknown_sizes))
-        kick = self.formula.lead * guess.acceleration
-        start = join(Unknowns(guess.law_states, kick, guess.multipliers, *blank[3:]))
         # A correction that moves positions or velocities by less than rounding is noise.
         noise = scales.rounding(self.formula.position) / self.size
         noise += ROUNDING * scales.speed(self.formula.velocity)
         unit_kick = join(blank._replace(kick=1 / scales.levers))
+        # The equations are linear in the multipliers, so these are right once the motion is.
+        is_motion = np.repeat(Unknowns(0.0, 1.0, 0.0, 1.0, 0.0), self.unknown_sizes)
 
         def is_settled(
             matrix: NewtonMatrix, value: Array, change: Array, remainder: Array
@@ -101,20 +110,20 @@ class Step(NamedTuple):
             law_change = jnp.abs(self.unknowns(change).law_states)
             law_size = jnp.abs(self.unknowns(value).law_states) + scales.law_states
             return (
-                (matrix.squared_size(change) < allowed)
+                (matrix.squared_size(is_motion * change) < allowed)
                 & jnp.all(law_change <= newton.TOLERANCE * law_size)
                 & jnp.all(scales.is_closed(self.unknowns(remainder).shift_multipliers, _GAP))
             )
 
         root = newton.find_root(
             self.residual,
-            start,
+            guess,
             self.structure,
             is_settled=is_settled,
             max_iterations=max_iterations,
         )
 
         # Newton can wander off to a root that has nothing to do with the motion.
-        surprise = self.size * scales.speed(self.unknowns(root.value).kick - kick)
+        surprise = self.surprise(root.value, guess, scales)
         is_near = surprise <= jnp.clip(scales.resolution, *(scales.size * _TRUSTED_REACH))
         return root._replace(converged=root.converged & is_near)
