@@ -1,7 +1,6 @@
 """The choice of step sizes: fixed, or as long as the estimated error allows. It has no derivative."""
 
 import math
-import os
 from typing import Any, NamedTuple
 
 import jax
@@ -13,22 +12,17 @@ from jaxmbd.kernel.tables import choose
 from jaxmbd.solve.contacts import Gaps
 from jaxmbd.solve.scales import Scales
 from jaxmbd.solve.settings import Settings
+from jaxmbd.solve.touch_down import Approach
 from jaxmbd.system.equations import Motion, Rates, System
-
-
-def _tune(name, default):
-    return float(os.environ.get(name, default))
-
 
 # Step sizes as shares of the whole run.
 _FIRST, _LONGEST = 1e-5, 1e-2
-# How much more error than `tolerance` a velocity and a law state may have, each on its own scale.
-_VELOCITY_ALLOWANCE, _LAW_ALLOWANCE = _tune("KV", 1.0), _tune("KZ", 1e3)
-_AIM = _tune("AIM", 0.2)  # the share of the allowed error that the next step is sized for
+# A law state acts only through the motion, whose error is controlled as well, so it is allowed more.
+_LAW_ALLOWANCE = 100
+_AIM = 0.2  # the share of the allowed error that the next step is sized for
 _MOST_HALVINGS, _RUNGS_PER_DOUBLING = 4, 4
-_ORDER_RELUCTANCE = _tune("REL", 0.1)  # the doublings that another order must gain
-_TOUCHING = 1e-6  # the share of its clearance within which a contact counts as about to close
-_APPROACH = 0.99  # the share of the way to touch-down that one step may cover
+_ORDER_RELUCTANCE = 0.1  # the doublings that another order must gain
+_JUMP, _INSTANT = 1e-2, 1e-11  # a speed and a time, in units of the model's size and the whole run
 # The second difference of an impact's depth, as a share of that depth. About nine steps give this.
 _MAX_ROUGHNESS = 0.15
 _NEGLIGIBLE_DEPTH = 1e-4  # of the clearance
@@ -38,6 +32,7 @@ class Trial(NamedTuple):
     """A step that has been solved."""
 
     size: Array
+    time: Array
     reached: Motion
     converged: Array
     coasts: Array  # whether it keeps its prediction, which leaves its error unknown
@@ -48,11 +43,19 @@ class Trial(NamedTuple):
         return self.converged | self.coasts
 
 
+class Pinning(NamedTuple):
+    """How a step stands to the touch-downs."""
+
+    restarts: Array  # it ends just short of one, so the method starts afresh
+    delays: Array  # see `Approach.delays`
+    is_pinned: Array  # it moves with the last one, even past an output time
+
+
 class Verdict(NamedTuple):
     pace: Any  # the controller's own state, for the next attempt
     is_accepted: Array
-    touches: Array  # for each contact: whether it is about to close, so the method starts afresh
     better_steps: Array  # for each contact: zero, or a step that would resolve its last impact
+    pinning: Pinning | None = None
 
 
 class _FixedPace(NamedTuple):
@@ -96,7 +99,6 @@ class FixedSteps(NamedTuple):
                 pace._replace(step_limit=trial.size / 2),
             ),
             trial.is_solved,
-            jnp.zeros_like(is_rough),
             jnp.where(is_rough, trial.size * deepest / roughness / 30, 0.0),
         )
 
@@ -106,8 +108,8 @@ class _ControlledPace(NamedTuple):
     order: Array
     steps_at_order: Array
     top_speed: Array
-    gaps: Gaps
-    gap_accelerations: Array
+    approach: Approach
+    imposed_speeds: Array
 
 
 class ErrorControl(NamedTuple):
@@ -124,56 +126,56 @@ class ErrorControl(NamedTuple):
         return _LONGEST * self.duration if given is None else jnp.asarray(given)
 
     def begin(self, motion: Motion) -> _ControlledPace:
-        gaps = Gaps.of(self.system, motion)
         return _ControlledPace(
             jnp.minimum(_FIRST * self.duration, self._longest),
             jnp.int64(self.settings.method.orders[0]),
             jnp.int64(0),
             jnp.zeros(()),
-            gaps,
-            jnp.zeros_like(gaps.depths),
+            Approach.starting_at(self.system, motion, self.scales),
+            self.system.imposed_speeds(motion.position, jnp.zeros(())),
         )
 
     def horizon(self, pace: _ControlledPace, motion: Motion, time: Array) -> Array:
         """The longest step that passes no touch-down, and no feature of a time signal."""
-        depths, band = pace.gaps.depths, self._band(motion)
-        aim = jnp.minimum((1 - _APPROACH) * depths, -band / 2)
-        times = jnp.where(
-            depths < -band, pace.gaps.time_to_reach(aim, pace.gap_accelerations), np.inf
+        return jnp.minimum(
+            pace.approach.horizon(motion, self.scales), self.system.longest_step(time)
         )
-        return jnp.minimum(jnp.min(times, initial=np.inf), self.system.longest_step(time))
 
     def judge(self, pace: _ControlledPace, trial: Trial) -> Verdict:
-        old, new, band = pace.gaps, Gaps.of(self.system, trial.reached), self._band(trial.reached)
-        was_flying = old.depths < -band
-        has_struck = jnp.any(was_flying & (old.deepest_until(new, trial.size) > 0))
-        top_speed = jnp.maximum(
-            pace.top_speed, self.scales.speed(trial.reached.velocity)
-        )
+        approach = pace.approach.after(self.system, trial.reached, self.scales, trial.size)
+        top_speed = jnp.maximum(pace.top_speed, self.scales.speed(trial.reached.velocity))
+        imposed = self.system.imposed_speeds(trial.reached.position, trial.time)
+        is_sound = trial.is_solved & ~pace.approach.overshoots(approach, trial.size)
+        is_sound &= ~self._has_jumped(imposed - pace.imposed_speeds, trial.size)
         excess = self._squared_excess(trial, top_speed)
-        is_sound = trial.is_solved & ~has_struck
         is_accepted = is_sound & (self._at(pace.order, excess) <= 1)
 
         order, doublings = self._best_order(pace, excess, is_accepted)
-        doublings = jnp.where(is_sound & (doublings == doublings), doublings, -1.0)
-        order, doublings = choose(trial.coasts & is_accepted, (pace.order, jnp.zeros(())), (order, doublings))
+        order, doublings = choose(trial.coasts, (pace.order, jnp.zeros(())), (order, doublings))
+        doublings = jnp.where(is_sound & ~jnp.isnan(doublings), doublings, -1.0)
         # Whole rungs, so that rounding or a small change of parameter leaves the steps as they are.
-        doublings = jnp.floor(_RUNGS_PER_DOUBLING * doublings + 0.5) / _RUNGS_PER_DOUBLING
-        doublings = jnp.clip(doublings, -_MOST_HALVINGS, jnp.where(is_accepted, 1, -0.25))
-        step_limit = jnp.minimum(trial.size * jnp.exp(doublings * math.log(2)), self._longest)
+        rungs = jnp.floor(_RUNGS_PER_DOUBLING * jnp.clip(doublings, -_MOST_HALVINGS, 1) + 0.5)
+        rungs = jnp.where(is_accepted, rungs, jnp.minimum(rungs, -1))
+        step_limit = trial.size * jnp.exp(rungs * (math.log(2) / _RUNGS_PER_DOUBLING))
 
-        touches = is_accepted & was_flying & (new.depths >= -band)
-        order = jnp.where(jnp.any(touches), self.settings.method.orders[0], order)
-        is_new = jnp.any(touches) | (order != pace.order)
-        steps_at_order = jnp.where(is_new, 0, pace.steps_at_order + is_accepted)
-        learnt = (top_speed, new, (new.rates - old.rates) / trial.size)
-        pace = _ControlledPace(
-            step_limit, order, steps_at_order, *choose(is_accepted, learnt, pace[3:])
+        restarts = is_accepted & jnp.any(pace.approach.touches(approach))
+        order = jnp.where(restarts, self.settings.method.orders[0], order)
+        steps_at_order = jnp.where(
+            restarts | (order != pace.order), 0, pace.steps_at_order + is_accepted
         )
-        return Verdict(pace, is_accepted, touches, jnp.zeros_like(band))
+        learnt = choose(is_accepted, (top_speed, approach, imposed), pace[3:])
+        delays = pace.approach.delays(approach, self.scales, self.duration)
+        return Verdict(
+            _ControlledPace(jnp.minimum(step_limit, self._longest), order, steps_at_order, *learnt),
+            is_accepted,
+            jnp.zeros(0),
+            Pinning(restarts, delays, pace.approach.pinned_steps > 0) if len(delays) else None,
+        )
 
-    def _band(self, motion: Motion) -> Array:
-        return _TOUCHING * self.scales.plays + self.scales.rounding(motion.position)
+    def _has_jumped(self, speed_changes: Array, step: Array) -> Array:
+        """A short enough step would pass a jump in a drive's speed, with a load that means nothing."""
+        is_large = jnp.abs(speed_changes) * self.duration > _JUMP * self.scales.size
+        return jnp.any(is_large) & (step < _INSTANT * self.duration)
 
     def _squared_excess(self, trial: Trial, top_speed: Array) -> Array:
         """At each order, the error over what is allowed."""
@@ -181,7 +183,7 @@ class ErrorControl(NamedTuple):
         rounding = scales.rounding(trial.reached.position)
         distance = tolerance * scales.resolution
         # Relative to the speed too, so that a small vibration is followed as well as a large one.
-        speed = jnp.minimum(distance / trial.size, _VELOCITY_ALLOWANCE * tolerance * top_speed)
+        speed = jnp.minimum(distance / trial.size, tolerance * top_speed)
         weights = Rates(
             scales.levers / (distance + rounding),
             scales.levers / (speed + rounding / trial.size),

@@ -2,7 +2,6 @@
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 
 from jaxmbd.core.protocols import Connection
 from jaxmbd.core.vectors import Array, dot, join
@@ -47,9 +46,8 @@ def _powers(system: System, motion: Motion, time: Array) -> Array:
     position, velocity, *_ = motion
     (twists, _), _ = system.kinematics(position, velocity, time)
     responses = system.respond(motion, time)
-    # A constraint does work only by moving: at rest, its error is minus the speed that it imposes.
-    imposed = system.velocity_errors(position, jnp.zeros_like(velocity), time)
-    driving = system.by_connection(motion.multipliers * imposed, system.layout.constraints)
+    imposed = system.imposed_speeds(position, time)
+    driving = system.by_connection(-motion.multipliers * imposed, system.layout.constraints)
     delivered = [
         dot(responses[n].force, twists[n].linear)
         + dot(responses[n].torque, twists[n].angular)

@@ -12,13 +12,13 @@ import numpy as np
 from jax import lax
 from jax.flatten_util import ravel_pytree
 
-from jaxmbd.core.vectors import Array, dot, join
+from jaxmbd.core.vectors import Array, join
 from jaxmbd.kernel.recurrence import Attempt
 from jaxmbd.kernel.tables import choose
 from jaxmbd.kernel.tracing import trace
 from jaxmbd.solve.assembly import assemble
 from jaxmbd.solve.blame import blame, first_fault
-from jaxmbd.solve.control import ErrorControl, FixedSteps, Trial, Verdict
+from jaxmbd.solve.control import ErrorControl, FixedSteps, Pinning, Trial, Verdict
 from jaxmbd.solve.methods import Past, Scheme
 from jaxmbd.solve.newmark import stretch
 from jaxmbd.solve.newton import implicit_root
@@ -29,15 +29,14 @@ from jaxmbd.solve.settings import Settings
 from jaxmbd.solve.singularity import Conditioning
 from jaxmbd.solve.status import Ending, Fault, Status
 from jaxmbd.solve.step import Step
+from jaxmbd.solve.touch_down import delay_of, delayed
 from jaxmbd.system.equations import Motion, System
 from jaxmbd.system.signals import signal_values
 
 _SHORTEST = 1e-14  # the share of the whole run that the clock can still resolve
 # An interval this small against a step is rounding in the output times, and takes no step.
 _NEGLIGIBLE = 1e-6
-# A touch-down whose speed would cover less than this share of the clearance in the whole run has
-# no well-defined time.
-_CREEP = 1e-2
+_LAST_STEPS = 8  # these are never pinned, so that the run ends at its last time in derivative too
 
 
 class Sample(NamedTuple):
@@ -51,9 +50,14 @@ class Memory(NamedTuple):
     history: Any
     peaks: Peaks
     quadrature: Quadrature | None
+    latest: Sample | None = None  # at `time`, where that can move apart from the target
 
 
 State = tuple[Sample, Memory]
+
+
+def _latest(state: State) -> Sample:
+    return state[1].latest or state[0]
 
 
 class Experience(NamedTuple):
@@ -79,8 +83,8 @@ class Choice(NamedTuple):
     order: Array
     root: Array
     coasts: Array
-    restarts: Array
-    delays: Array  # how much later the step ends for each metre that a contact's gap widens
+    pinning: Pinning | None
+    load_rates: tuple[Array, ...]  # of the accelerations and multipliers, where there is pinning
 
 
 class Resumption(NamedTuple):
@@ -130,7 +134,9 @@ class Integrator(NamedTuple):
             quadrature = Quadrature.starting_at(self.integrands(system, motion, zero))
             integrals = jnp.zeros_like(quadrature.last)
         peaks = Peaks.starting_at(self._magnitudes(motion, zero))
-        state = Sample(motion, integrals), Memory(zero, *past[1:], peaks, quadrature)
+        sample = Sample(motion, integrals)
+        is_pinnable = self.settings.step is None and any(system.layout.contacts)
+        state = sample, Memory(zero, *past[1:], peaks, quadrature, sample if is_pinnable else None)
 
         fixed_step, max_steps = self.settings.step, self.settings.max_steps
         is_too_long = False if fixed_step is None else self.duration > fixed_step * max_steps
@@ -147,7 +153,7 @@ class Integrator(NamedTuple):
     def attempt(self, state: State, control: Control, target: Array) -> Attempt:
         memory, known = state[1], control.experience
         remaining = target - memory.time
-        choice, verdict, learnt, iterations = self._try_step(state, known, remaining)
+        choice, verdict, learnt, iterations = self._try_step(state, known, target)
 
         shortest = _SHORTEST * self.duration
         is_there = remaining <= jnp.maximum(_NEGLIGIBLE * memory.last_step, shortest)
@@ -173,35 +179,49 @@ class Integrator(NamedTuple):
         return Attempt(choice, control, moves, arrives, status == Status.OK)
 
     def advance(self, state: State, choice: Choice, target: Array) -> State:
-        (_, integrals), memory = state
-        scheme, step = self._step(
-            state, (target - memory.time) / choice.steps_to_target, choice.order
-        )
+        latest, memory, pinning = _latest(state), state[1], choice.pinning
+        size = (target - memory.time) / choice.steps_to_target
+        if pinning is not None:
+            size = jnp.where(pinning.is_pinned, lax.stop_gradient(size), size)
+        scheme, step = self._step(state, size, choice.order)
         # Traced, so that anything a user's law closes over is a leaf and gets its derivative.
         root = implicit_root(step.structure, trace(step.residual, choice.root), choice.root)
-        guess = step.leading_to(scheme.guess(state[0].motion))
+        guess = step.leading_to(scheme.guess(latest.motion))
         coasted = choice.root + (guess - lax.stop_gradient(guess))
         motion = step.outcome(jnp.where(choice.coasts, coasted, root))
-        past, time, size = Past(motion, step.size, scheme.history(motion)), step.time, step.size
-        if self.settings.step is None and any(self.system.layout.contacts):
-            law_rates = step.law_rates(motion)
-            motion, delay = self._pinned_to_touch_down(motion, law_rates, choice.delays)
+        time, remembered = step.time, (size, scheme.history(motion))
+        if pinning is not None:
+            law_rates, position_rate = (
+                step.law_rates(motion),
+                self.system.position_rate(*motion[:2]),
+            )
+            rates = Motion(position_rate, motion.acceleration, *choice.load_rates, law_rates)
+            delay = delay_of(self.system, motion, pinning.delays)
+            motion, time, size = delayed((motion, time, size), (rates, 1.0, 1.0), delay)
             fresh = self.settings.method.fresh_history(self.system, motion, law_rates)
-            past = Past(motion, *choose(choice.restarts, (jnp.zeros(()), fresh), past[1:]))
-            time, size = time + delay, size + delay
+            remembered = choose(pinning.restarts, (jnp.zeros(()), fresh), remembered)
 
-        quadrature = memory.quadrature
+        quadrature, integrals = memory.quadrature, latest.integrals
         if self.integrands is not None and quadrature is not None:
             quadrature, gain = quadrature.after(self.integrands(self.system, motion, time), size)
             integrals = integrals + gain
         peaks = memory.peaks.after(self._magnitudes(motion, time), size, memory.last_step)
-        return Sample(motion, integrals), Memory(time, *past[1:], peaks, quadrature)
+        sample, memory = Sample(motion, integrals), Memory(time, *remembered, peaks, quadrature)
+        if pinning is None:
+            return sample, memory
+        lag = target - time
+        at_target = delayed(
+            sample, Sample(rates, quadrature and quadrature.last), lag - lax.stop_gradient(lag)
+        )
+        return at_target, memory._replace(latest=sample)
 
     def conclude(self, state: State, control: Control, target: Array) -> Ending:
         time, fault = state[1].time, control.fault
         has_started = control.steps + control.rejected_steps > 0
         size = 16 * control.experience.pace.step_limit  # at least the step that last failed
-        ahead = choose(has_started, self._extrapolated(state, control.experience, size), state[0].motion)
+        ahead = choose(
+            has_started, self._extrapolated(state, control.experience, size), state[0].motion
+        )
         ahead_time = jnp.where(has_started, time + size, time)
         return Ending(
             blame(self.system, fault, ahead, ahead_time, self.settings.max_steps),
@@ -213,9 +233,12 @@ class Integrator(NamedTuple):
             ravel_pytree(control.experience)[0],
         )
 
-    def _try_step(self, state: State, known: Experience, remaining: Array) -> tuple[Choice, Verdict, Experience, Array]:
+    def _try_step(
+        self, state: State, known: Experience, target: Array
+    ) -> tuple[Choice, Verdict, Experience, Array]:
         """Solve and judge one step. The last result counts Newton's iterations."""
-        ((motion, _), memory), pace = state, known.pace
+        motion, memory, pace = _latest(state).motion, state[1], known.pace
+        remaining = target - memory.time
         scales = self.scales._replace(noise=known.conditioning.noise)
         controller = self._controller(scales)
         # Equal steps to the target, unless something must not be passed before that.
@@ -231,14 +254,32 @@ class Integrator(NamedTuple):
         unknowns = jnp.where(coasts, guess, root.value)
         reached = step.outcome(unknowns)
         errors = scheme.errors(reached, extrapolated)
-        verdict = controller.judge(pace, Trial(step.size, reached, root.converged, coasts, errors))
+        verdict = controller.judge(
+            pace, Trial(step.size, step.time, reached, root.converged, coasts, errors)
+        )
 
         surprise = step.surprise(root.value, guess, scales) / scales.size
         conditioning = known.conditioning.after(root.weakness, jnp.where(coasts, np.inf, surprise))
         trend = jax.tree.map(jnp.subtract, reached, motion)
-        learnt = Experience(verdict.pace, *choose(verdict.is_accepted, (trend, conditioning), known[1:]))
-        delays = self._delays(verdict.touches & (steps_to_target > 1), verdict.pace.gaps.rates)
-        choice = Choice(steps_to_target, pace.order, unknowns, coasts, jnp.any(verdict.touches), delays)
+        learnt = Experience(
+            verdict.pace, *choose(verdict.is_accepted, (trend, conditioning), known[1:])
+        )
+        choice = Choice(steps_to_target, pace.order, unknowns, coasts, None, ())
+        if (pinning := verdict.pinning) is not None:
+            is_free = (target < self.duration) | (steps_to_target > _LAST_STEPS)
+            bend = step.size / (step.size + memory.last_step)
+            rates = jax.tree.map(
+                lambda change, a, b: (change + bend * (a - b)) / step.size,
+                trend,
+                reached,
+                extrapolated,
+            )
+            choice = choice._replace(
+                pinning=Pinning(
+                    pinning.restarts, is_free * pinning.delays, is_free & pinning.is_pinned
+                ),
+                load_rates=(rates.acceleration, rates.multipliers),
+            )
         return choice, verdict, learnt, root.iterations
 
     def _controller(self, scales: Scales) -> Any:
@@ -247,8 +288,8 @@ class Integrator(NamedTuple):
         return FixedSteps(self.system, self.settings, scales)
 
     def _step(self, state: State, size: Array, order: Array) -> tuple[Scheme, Step]:
-        (motion, _), memory = state
-        past = Past(motion, memory.last_step, memory.history)
+        memory = state[1]
+        past = Past(_latest(state).motion, memory.last_step, memory.history)
         scheme = self.settings.method.scheme(self.system, past, size, order)
         constraints = self.settings.constraints
         return scheme, Step(self.system, scheme.formula(), constraints, memory.time + size, size)
@@ -256,25 +297,8 @@ class Integrator(NamedTuple):
     def _extrapolated(self, state: State, known: Experience, size: Array) -> Motion:
         share = stretch(size, state[1].last_step)
         return jax.tree.map(
-            lambda now, change: now + share * change, state[0].motion, known.trend
+            lambda now, change: now + share * change, _latest(state).motion, known.trend
         )
-
-    def _delays(self, touches: Array, speeds: Array) -> Array:
-        is_timed = touches & (speeds * self.duration > _CREEP * self.scales.plays)
-        is_first = is_timed & (jnp.cumsum(is_timed) == 1)
-        return jnp.where(is_first, 1 / speeds, 0.0)
-
-    def _pinned_to_touch_down(self, motion: Motion, law_rates: Array, delays: Array) -> Any:
-        """The same values, with the derivatives of a step that ends wherever the gap closes.
-
-        The steps through the impact then move with it. Left where they are, they would see its
-        shift as a change of shape, which can be hundreds of times the change that is asked for.
-        """
-        depths = self.system.depths(motion.position)
-        delay = dot(delays, lax.stop_gradient(depths) - depths)
-        position_rate = self.system.position_rate(motion.position, motion.velocity)
-        rates = Motion(position_rate, motion.acceleration, np.zeros(()), np.zeros(()), law_rates)
-        return jax.tree.map(lambda x, rate: x + delay * rate, motion, rates), delay
 
     def _magnitudes(self, motion: Motion, time: Array) -> Array:
         values = signal_values(self.system, motion, time, self.peak_names)

@@ -24,7 +24,9 @@ class Conditioning(NamedTuple):
         return cls(jnp.zeros(constraints), jnp.ones(()))
 
     def is_singular(self, weakness: Array) -> Array:
-        has_soared = (weakness == 0) | (weakness > jnp.maximum(_WEAK, _SUDDEN_GROWTH * self.weakness))
+        has_soared = (weakness == 0) | (
+            weakness > jnp.maximum(_WEAK, _SUDDEN_GROWTH * self.weakness)
+        )
         return jnp.any((self.weakness > 0) & has_soared)
 
     def after(self, weakness: Array, surprise: Array) -> "Conditioning":

@@ -76,7 +76,9 @@ class State(Outcome):
             if then_tree == now_tree:
                 is_unchanged = jnp.all(jnp.stack([*map(jnp.array_equal, then, now)]))
                 last_step, history = self._stride.last_step, self._stride.history
-                return Resumption(self._motion, is_unchanged, last_step, history, self._ending.experience)
+                return Resumption(
+                    self._motion, is_unchanged, last_step, history, self._ending.experience
+                )
         return Resumption(self.motion_in(system))
 
 

@@ -205,6 +205,10 @@ class System(eqx.Module):
     def velocity_errors(self, position: Array, velocity: Array, time: Array) -> Array:
         return self.kinematics(position, velocity, time)[0][1]
 
+    def imposed_speeds(self, position: Array, time: Array) -> Array:
+        """How fast each constraint moves. Only a drive's does."""
+        return -self.velocity_errors(position, jnp.zeros(sum(self.layout.velocities)), time)
+
     def constraint_jacobian(self, position: Array, time: Array) -> Array:
         still = jnp.zeros(sum(self.layout.velocities))
         return jax.jacfwd(self.velocity_errors, 1)(position, still, time)
