@@ -49,3 +49,19 @@ CASES = {
     "four-bar": (four_bar, "rocker.end"),
     "three loose joints": (three_loose_joints, "rocker.end"),
 }
+
+
+def spatial_chain(links: int) -> mb.Model:
+    """Blocks of 0.1 x 0.02 x 0.02 m and 0.1 kg, hinged about z and y in turn, released level."""
+    along, across = 0.1 * 0.02**2 / 6, 0.1 * (0.1**2 + 0.02**2) / 12
+    about_y = np.array([[1, 0, 0], [0, 0, 1], [0, -1, 0]])
+    parts, base = {}, "ground"
+    for i in range(links):
+        turns = [None, about_y][:: 1 - 2 * (i % 2)]
+        ends = {"a": mb.Marker((-0.05, 0, 0), rotation=turns[0])}
+        ends["b"] = mb.Marker((0.05, 0, 0), rotation=turns[1])
+        parts[f"link{i}"] = mb.RigidBody(
+            mass=0.1, inertia=(along, across, across), at=(0.1 * i + 0.05, 0, 0), markers=ends
+        )
+        parts[f"hinge{i}"], base = mb.Revolute(base, f"link{i}.a"), f"link{i}.b"
+    return mb.Model.spatial(gravity=(0, -9.81 * 0.75**0.5, -9.81 / 2), **parts)

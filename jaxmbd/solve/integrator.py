@@ -185,7 +185,8 @@ class Integrator(NamedTuple):
             size = jnp.where(pinning.is_pinned, lax.stop_gradient(size), size)
         scheme, step = self._step(state, size, choice.order)
         # Traced, so that anything a user's law closes over is a leaf and gets its derivative.
-        root = implicit_root(step.structure, trace(step.residual, choice.root), choice.root)
+        residual = trace(step.residual, choice.root)
+        root = implicit_root(step.structure, residual, choice.root, step.projection)
         guess = step.leading_to(scheme.guess(latest.motion))
         coasted = choice.root + (guess - lax.stop_gradient(guess))
         motion = step.outcome(jnp.where(choice.coasts, coasted, root))

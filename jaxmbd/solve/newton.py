@@ -1,10 +1,10 @@
 """Newton's method for the unknowns of one step, and the derivative of the root that it finds.
 
-The unknowns come in two blocks: the dynamics with its multipliers, and the small shift
-that keeps the positions on the constraints. The second barely affects the first, so the matrix
-leaves that coupling out and each solve is refined against the whole system. The shift cancels
-whatever a kick moves across the constraints, so the matrix also leaves out how that movement turns
-them. Counted on one side only, it makes the iteration diverge near a singular position.
+The unknowns come in two blocks: the dynamics with its multipliers, and the small shift that keeps
+the positions on the constraints. The second barely affects the first, so the matrix leaves that
+coupling out and each solve is refined against the whole system. All constraint rows are the
+transpose of the multipliers' columns. What that leaves out of the dynamics, the shift would cancel;
+counted on one side only, it makes the iteration diverge near a singular position.
 """
 
 import functools
@@ -24,6 +24,7 @@ from jaxmbd.solve.elimination import Factors, Ordering, factorise
 TOLERANCE = 1e-6
 _DERIVATIVE_TOLERANCE = 1e-8
 _MAX_REFINEMENTS = 40
+_FAST = 0.1  # a matrix is renewed when its corrections shrink by less than this factor
 
 Residual = Callable[[Array], Array]
 
@@ -47,7 +48,13 @@ class Structure(NamedTuple):
 
     sizes: Unknowns
     ranks: tuple[int, ...]
-    has_shift: bool
+
+
+class Projection(NamedTuple):
+    """How a shift enters the equations."""
+
+    resistance: Array  # to each coordinate
+    reach: Array  # how far a kick moves the positions, where a shift moves them by one
 
 
 class NewtonMatrix(NamedTuple):
@@ -57,23 +64,28 @@ class NewtonMatrix(NamedTuple):
     weights: Array
 
     @classmethod
-    def of(cls, push: Callable[[Any], Array], structure: Structure) -> "NewtonMatrix":
-        """Factorise the Jacobian of a residual, given its JVP."""
-        sizes, ranks, has_shift = structure
-        first = sizes.law_states + sizes.kick + sizes.multipliers
-        jacobian = jax.vmap(push, out_axes=1)(np.eye(sum(sizes)))
-        if has_shift:
+    def of(cls, push: Callable[[Any], Array], structure: Structure, shift: Projection | None) -> "NewtonMatrix":
+        """Factorise the Jacobian of a residual, given its JVP. With no `shift`, that stays zero."""
+        sizes, ranks = structure
+        first, second = sum(sizes[:3]), sum(sizes[3:])
+        dynamics = jax.vmap(push, out_axes=1)(np.eye(first, first + second))[:first]
+        coupling, projection = jnp.zeros((second, first)), jnp.eye(second)
+        if shift is not None:
             kicks = slice(sizes.law_states, first - sizes.multipliers)
-            multipliers = slice(kicks.stop, first)
-            jacobian = jacobian.at[multipliers, kicks].set(jacobian[kicks, multipliers].T)
+            constraints = dynamics[kicks, kicks.stop :].T
+            dynamics = dynamics.at[kicks.stop :, kicks].set(constraints)
+            coupling = coupling.at[sizes.shift :, kicks].set(shift.reach * constraints)
+            corner = np.zeros((sizes.multipliers,) * 2)
+            resistance = np.eye(sizes.shift) * shift.resistance
+            projection = jnp.block([[resistance, constraints.T], [constraints, corner]])
         is_multiplier = np.repeat(Unknowns(False, False, True, False, True), sizes)
-        dynamics, projection = (
-            factorise(jacobian[block, block], Ordering.by_rank(ranks[block], is_multiplier[block]))
-            for block in (slice(first), slice(first, None))
-        )
-        pivots = jnp.concatenate([dynamics.pivot_sizes, projection.pivot_sizes])
+        factors = [
+            factorise(matrix, Ordering.by_rank(ranks[block], is_multiplier[block]))
+            for matrix, block in ((dynamics, slice(first)), (projection, slice(first, None)))
+        ]
+        pivots = jnp.concatenate([own.pivot_sizes for own in factors])
         is_mechanical = np.repeat(Unknowns(0.0, 1.0, 1.0, 1.0, 1.0), sizes)
-        return cls(dynamics, jacobian[first:, :first], projection, pivots * is_mechanical)
+        return cls(factors[0], coupling, factors[1], pivots * is_mechanical)
 
     def solve(self, right_side: Array) -> Array:
         first, second = lax.split(right_side, self.coupling.shape[::-1])
@@ -102,26 +114,34 @@ def find_root(
     residual: Residual,
     guess: Array,
     structure: Structure,
+    shift: Projection | None,
     *,
     is_settled: Callable[[NewtonMatrix, Array, Array, Array], Array],
     max_iterations: Scalar,
 ) -> Root:
     """Iterate until ``is_settled(matrix, value, last correction, last residual)``.
 
-    Each matrix is used twice. The second solve measures the error that the first one left, at a
-    third of the cost of a new Jacobian, so most steps need one matrix.
+    A further solve with the same matrix costs a fraction of a new one, so each is used for as long
+    as its corrections shrink fast. Most steps need one matrix and two solves.
     """
 
     def iterate(root: Root) -> Root:
         remainder, push = jax.linearize(residual, root.value)
-        matrix = NewtonMatrix.of(push, structure)
-        value = root.value - matrix.solve(remainder)
-        remainder = residual(value)
-        correction = matrix.solve(remainder)
-        converged = is_settled(matrix, value, correction, remainder)
+        matrix = NewtonMatrix.of(push, structure, shift)
+
+        def correct(carry: Any) -> Any:
+            value, last_size, *_ = carry
+            remainder = residual(value)
+            correction = matrix.solve(remainder)
+            size, converged = matrix.squared_size(correction), is_settled(matrix, value, correction, remainder)
+            return value - correction, size, converged, ~converged & (size < _FAST**2 * last_size)
+
+        first = matrix.solve(remainder)
+        start = (root.value - first, matrix.squared_size(first), False, True)
+        value, _, converged, _ = lax.while_loop(lambda carry: carry[3], correct, start)
         weakness = matrix.projection.weakness[structure.sizes.shift :]
         weakness = jnp.where(root.iterations == 0, weakness, root.weakness)
-        return Root(value - correction, converged, root.iterations + 1, weakness)
+        return Root(value, converged, root.iterations + 1, weakness)
 
     def is_unfinished(root: Root) -> Array:
         return ~root.converged & (root.iterations < max_iterations)
@@ -132,7 +152,7 @@ def find_root(
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def implicit_root(structure: Structure, residual: Residual, root: Array) -> Array:
+def implicit_root(structure: Structure, residual: Residual, root: Array, shift: Projection | None) -> Array:
     """`root`, with the derivative that the implicit function theorem gives it.
 
     `residual` is a pytree, whose leaves are all that the root depends on.
@@ -142,7 +162,7 @@ def implicit_root(structure: Structure, residual: Residual, root: Array) -> Arra
 
 @functools.partial(implicit_root.defjvp, symbolic_zeros=True)
 def _root_tangent(structure: Structure, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    residual, root = primals
+    residual, root, shift = primals
     leaves, tree = jax.tree.flatten(residual)
     rates = jax.tree.leaves(tangents[0])
     moving = {i: rate for i, rate in enumerate(rates) if not isinstance(rate, SymbolicZero)}
@@ -153,7 +173,7 @@ def _root_tangent(structure: Structure, primals: Any, tangents: Any) -> tuple[Ar
 
     _, imbalance = jax.jvp(at_root, ({i: leaves[i] for i in moving},), (moving,))
     _, push = jax.linearize(residual, root)
-    matrix = NewtonMatrix.of(push, structure)
+    matrix = NewtonMatrix.of(push, structure, shift)
     solvers = (
         functools.partial(_refined, matrix, s) for s in (matrix.solve, matrix.solve_transposed)
     )

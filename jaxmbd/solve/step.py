@@ -9,11 +9,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxmbd.core.vectors import Array, Scalar, join, split
 from jaxmbd.solve import newton
 from jaxmbd.solve.methods import Formula
-from jaxmbd.solve.newton import NewtonMatrix, Root, Structure, Unknowns
+from jaxmbd.solve.newton import NewtonMatrix, Projection, Root, Structure, Unknowns
 from jaxmbd.solve.scales import ROUNDING, Scales
 from jaxmbd.solve.settings import Baumgarte
 from jaxmbd.system.equations import Motion, System
@@ -43,7 +44,15 @@ class Step(NamedTuple):
     def structure(self) -> Structure:
         states, bodies, constraints = elimination_ranks(self.system)
         ranks = (*states, *bodies, *constraints, *bodies, *constraints)
-        return Structure(self.unknown_sizes, ranks, has_shift=self.baumgarte is None)
+        return Structure(self.unknown_sizes, ranks)
+
+    @property
+    def projection(self) -> Projection | None:
+        if self.baumgarte is not None:
+            return None
+        # Any weights keep the constraints. These give the pivots the unit of the kick's.
+        masses = self.system.masses(self.formula.position)
+        return lax.stop_gradient(Projection(self.formula.lead / self.size**4 * masses, self.formula.reach))
 
     def unknowns(self, flat: Array) -> Unknowns:
         return Unknowns(*split(flat, self.unknown_sizes))
@@ -65,21 +74,20 @@ class Step(NamedTuple):
         """One block of rows for each block of unknowns."""
         new, motion, lead = self.unknowns(flat), self.outcome(flat), self.formula.lead
         residuals = self.system.residuals(motion, self.time, new.shift_multipliers)
-        # Any weight gives the same shift. This one gives its pivots the unit of the kick's.
-        resistance = lead / self.size**4 * self.system.momentum(motion.position, new.shift)
+        resistance = projection.resistance if (projection := self.projection) else 1.0
         rows = Unknowns(
             law_states=self.law_rates(motion) - residuals.law_rates,
             kick=residuals.force,
             multipliers=residuals.velocity_errors,
-            shift=resistance + residuals.trial_reaction,
+            shift=resistance * new.shift + residuals.trial_reaction,
             shift_multipliers=residuals.position_errors,
         )
         if (gains := self.baumgarte) is not None:
             decay = 2 * gains.alpha * rows.multipliers + gains.beta**2 * rows.shift_multipliers
             rows = rows._replace(
                 multipliers=lead * (self.system.acceleration_errors(motion, self.time) + decay),
-                shift=resistance,
-                shift_multipliers=np.zeros(len(decay)),
+                shift=new.shift,
+                shift_multipliers=new.shift_multipliers,
             )
         return join(rows)
 
@@ -119,6 +127,7 @@ class Step(NamedTuple):
             self.residual,
             guess,
             self.structure,
+            self.projection,
             is_settled=is_settled,
             max_iterations=max_iterations,
         )

@@ -14,7 +14,7 @@ from jaxmbd.core.errors import ModelError
 from jaxmbd.core.frames import STILL, Offset, Pose, Twist
 from jaxmbd.core.protocols import Clock, Marker, Response
 from jaxmbd.core.quantities import TimeSignal
-from jaxmbd.core.vectors import Array, join, split
+from jaxmbd.core.vectors import Array, dot, join, split
 from jaxmbd.system.model import GROUND, Model
 
 # Every part is traced and compiled by itself, which at this size takes minutes.
@@ -245,6 +245,11 @@ class System(eqx.Module):
     def mass_matrix(self, position: Array) -> Array:
         still = jnp.zeros(sum(self.layout.velocities))
         return jax.jacfwd(lambda velocity: self.momentum(position, velocity))(still)
+
+    @jax.jit
+    def masses(self, position: Array) -> Array:
+        """The diagonal of the mass matrix."""
+        return dot(self.mass_matrix(position), np.eye(sum(self.layout.velocities)))
 
     def potential_energy(self, position: Array) -> Array:
         model, pieces = self.model, self.by_body(position, self.layout.positions)
