@@ -20,7 +20,9 @@ def andrews_squeezer():
 
     def body(mass, inertia, angle, centre, **points):
         markers = {name: mb.Marker(at=at) for name, at in points.items()}
-        return mb.RigidBody(mass=mass, inertia=inertia, angle=angle, centre_of_mass=centre, markers=markers)
+        return mb.RigidBody(
+            mass=mass, inertia=inertia, angle=angle, centre_of_mass=centre, markers=markers
+        )
 
     fixed = {"A": (-0.06934, -0.00227), "B": (-0.03635, 0.03273), "C": (0.014, 0.072)}
     return mb.Model.planar(
@@ -53,7 +55,10 @@ def double_four_bar(angle=np.pi / 2, spin=-1.0, **parts):
     return mb.Model.planar(
         gravity=(0, -G),
         ground={f"p{i}": mb.Marker(at=(i, 0)) for i in range(3)},
-        **{f"post{i}": mb.Bar(length=1, mass=1, at=(i, 0), angle=angle, angular_velocity=spin) for i in range(3)},
+        **{
+            f"post{i}": mb.Bar(length=1, mass=1, at=(i, 0), angle=angle, angular_velocity=spin)
+            for i in range(3)
+        },
         **{f"beam{i}": mb.Bar(length=1, mass=1, at=top + np.array([i, 0])) for i in range(2)},
         **{f"foot{i}": mb.Revolute(f"ground.p{i}", f"post{i}.start") for i in range(3)},
         **{f"left{i}": mb.Revolute(f"post{i}.end", f"beam{i}.start") for i in range(2)},
@@ -78,7 +83,9 @@ def bricard():
     frames = ["ground.a", *(f"bar{i}.{end}" for i in range(5) for end in "ab"), "ground.b"]
     return mb.Model.spatial(
         gravity=(0, -G, 0),
-        ground={name: mb.Marker(at=points[k], rotation=axes[k]) for name, k in (("a", 0), ("b", 5))},
+        ground={
+            name: mb.Marker(at=points[k], rotation=axes[k]) for name, k in (("a", 0), ("b", 5))
+        },
         **parts,
         **{f"hinge{i}": mb.Revolute(*frames[2 * i : 2 * i + 2]) for i in range(6)},
     )
@@ -112,7 +119,10 @@ def flyball_governor():
             inertia=(across, across, along),
             centre_of_mass=(0, 0, 0.5),
             angular_velocity=(0, 0, 2 * np.pi),
-            markers={n: mb.Marker(at=(0.05 * s, 0, 1), rotation=turns[n] @ about_y) for n, s in sides.items()}
+            markers={
+                n: mb.Marker(at=(0.05 * s, 0, 1), rotation=turns[n] @ about_y)
+                for n, s in sides.items()
+            }
             | {"rail": mb.Marker(rotation=upright)},
         ),
         **parts,
@@ -120,7 +130,8 @@ def flyball_governor():
             mass=cube,
             inertia=[cube * 0.1**2 / 6] * 3,
             at=(0, 0, 0.5),
-            markers={n: mb.Marker(at=(0.05 * s, 0, 0)) for n, s in sides.items()} | {"rail": mb.Marker(rotation=upright)},
+            markers={n: mb.Marker(at=(0.05 * s, 0, 0)) for n, s in sides.items()}
+            | {"rail": mb.Marker(rotation=upright)},
         ),
         bearing=mb.Revolute("ground", "shaft"),
         slide=mb.Prismatic("shaft.rail", "cube.rail"),

@@ -1,5 +1,8 @@
 """Runs that cannot start or cannot finish."""
 
+import signal
+import threading
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -58,8 +61,8 @@ def test_without_throwing_later_values_are_nan_and_nothing_is_logged(caplog):
     assert not run.ok
     assert run.status == mb.Status.NOT_FINITE
     assert "wind" in run.message
-    for signal in ("bar.angle", "bar.z", "ground.x"):
-        np.testing.assert_array_equal(np.isnan(run[signal]), TIMES > 0.45)
+    for name in ("bar.angle", "bar.z", "ground.x"):
+        np.testing.assert_array_equal(np.isnan(run[name]), TIMES > 0.45)
     assert not caplog.records
 
 
@@ -72,10 +75,46 @@ def test_max_steps_bounds_a_run():
 
 
 def test_step_that_fails_in_newton_is_subdivided():
-    run = mb.simulate(reference_slider_crank("gentle"), np.linspace(0, 0.2, 51), step=2e-4)
-    assert run.ok
+    run = mb.simulate(reference_slider_crank("gentle"), [0, 0.2], step=2e-5, max_iterations=1)
     assert run.stats.rejected_steps > 0
-    assert 1000 < run.stats.steps < 1200
+    assert 10_000 < run.stats.steps < 11_000
+
+
+@pytest.mark.parametrize("step", [1e-3, 1e-4, 1e-5])
+def test_fixed_step_too_coarse_for_an_impact_is_reported_with_one_that_serves(step):
+    model, times = reference_slider_crank("flores"), [0, 1e-3]
+    with pytest.raises(mb.SimulationError, match="impact in wristpin passed in too few") as error:
+        mb.simulate(model, times, step=step)
+    assert np.isnan(mb.simulate(model, times, step=step, throw=False).peak("motor.torque"))
+    advised = float(str(error.value).rpartition("step=")[2].rstrip("."))
+    peak = mb.simulate(model, times, step=advised).peak("wristpin.normal_force")
+    assert peak == pytest.approx(43111.086, rel=0.02)
+
+
+def test_drive_whose_speed_jumps_is_refused_rather_than_given_a_peak():
+    motor = mb.Motor("ground", "bar.start", angle=lambda t: jnp.minimum(t, 0.55))
+    with pytest.raises(mb.SimulationError, match=r"At t = 0\.55 s.*drive that jumps"):
+        mb.simulate(pendulum(motor=motor), TIMES)
+
+
+def test_diverging_run_in_a_batch_is_flagged_and_spares_the_others():
+    def simulate(gain):
+        thrust = mb.Force("bob", lambda t, at, velocity: gain * velocity * abs(velocity))
+        bob = mb.RigidBody(mass=1, inertia=1, velocity=(1, 0))
+        return mb.simulate(mb.Model.planar(bob=bob, thrust=thrust), TIMES, peaks="bob.vx")
+
+    runs = jax.vmap(simulate)(np.array([0.5, 4.0, -1.0]))  # the speed is 1 / (1 - gain t)
+    np.testing.assert_array_equal(runs.ok, [True, False, True])
+    np.testing.assert_allclose(runs.peak("bob.vx"), [2, np.nan, 1], rtol=1e-5)
+    np.testing.assert_array_equal(runs["bob.x"][2], simulate(jnp.array(-1.0))["bob.x"])
+
+
+def test_ctrl_c_stops_a_run_that_would_take_days():
+    mb.simulate(pendulum(), TIMES, step=1e-3)
+    threading.Timer(0.5, signal.raise_signal, [signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        mb.simulate(pendulum(), TIMES * 1e6, step=1e-6, max_steps=10**13)
+    assert mb.simulate(pendulum(), TIMES, step=1e-3).ok
 
 
 def test_newton_does_not_accept_a_far_off_root():
@@ -87,7 +126,7 @@ def test_newton_does_not_accept_a_far_off_root():
         loose = {
             n: mb.ClearanceRevolute(*model[n].ends(), 0.01, 1e-4, law, friction) for n in "bcd"
         }
-        run = mb.simulate(model.replace(loose), [0, 0.02], step=5e-6, throw=False)
+        run = mb.simulate(model.replace(loose), [0, 0.02], step=3e-6, throw=False)
         return run.peak("c.penetration")
 
     assert np.all(jax.vmap(largest_depth)(np.linspace(200, 500, 16)) < 1e-3)

@@ -188,3 +188,24 @@ def test_given_velocity_is_kept_and_the_rest_are_solved_for():
     crank, coupler, rocker = (run[f"{name}.angle"][0] for name in ("crank", "coupler", "rocker"))
     ratio = 0.25 * np.sin(rocker - coupler) / (0.1 * np.sin(crank - coupler))
     assert run["crank.wz"][0] == pytest.approx(2 * ratio)
+
+
+@pytest.mark.parametrize(
+    "method", [mb.BDF(), mb.BDF(2), mb.GeneralisedAlpha(), mb.HHT(), mb.Newmark()], ids=repr
+)
+def test_every_method_follows_the_pendulum_under_error_control(method):
+    times = np.linspace(0, 2, 21)
+    np.testing.assert_allclose(
+        mb.simulate(pendulum(), times, method=method)["bar.angle"], swing(times), atol=1e-3
+    )
+
+
+def test_baumgarte_holds_the_joint_more_tightly_as_its_gains_rise():
+    times = np.linspace(0, 2, 21)
+    runs = [
+        mb.simulate(pendulum(), times, step=1e-3, constraints=mb.Baumgarte(gain, gain))
+        for gain in (0, 10, 100)
+    ]
+    gaps = [np.abs(point(run, "bar.start")).max() for run in runs]
+    assert gaps[0] > 5 * gaps[1] > 25 * gaps[2] > 0
+    np.testing.assert_allclose(runs[2]["bar.angle"], swing(times), atol=1e-3)

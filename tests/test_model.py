@@ -77,9 +77,9 @@ BAD_CHANGES = [
     ("crankpin", mb.Revolute("crank.tip", "rod"), "crankpin: the model has no body or marker"),
     ("crankpin", mb.Revolute("crank.end", "rod.strat"), "Did you mean 'rod.start'?"),
     ("crankpin", mb.Revolute("rod.end", "rod.start"), "crankpin has both of its ends on rod"),
-    ("motor", mb.Motor("ground", "crank"), "motor: give a speed"),
+    ("motor", mb.Motor("ground", "crank"), "motor: give one of speed, angle and torque"),
     ("motor", mb.Motor("ground", "crank", angle=math.sin), "motor.angle must be a function"),
-    ("motor.angle", jnp.sin, "motor: an angle that is a function of time leaves no room"),
+    ("motor.angle", jnp.sin, "Only a constant speed goes with a second"),
 ]
 
 

@@ -40,18 +40,49 @@ def test_slider_position_torque_and_first_peak(case, fixed):
 
 
 @cases
+@both_controls
 @pytest.mark.parametrize("mode", [jax.jacfwd, jax.jacrev])
-def test_gradients_of_slider_position(case, mode):
+def test_gradients_of_slider_position(case, fixed, mode):
     reference, model = REFERENCES[case], reference_slider_crank(case)
 
     def positions(logarithms):
         changed = model.replace({p: model[p] * jnp.exp(x) for p, x in logarithms.items()})
         times = [0, *reference["gradient_times"]]
-        return mb.simulate(changed, times, step=FINE_STEPS[case])["slider.x"][1:]
+        return mb.simulate(changed, times, step=FINE_STEPS[case] if fixed else None)["slider.x"][1:]
 
     gradients = mode(positions)(dict.fromkeys(reference["gradients"], 0.0))
     for path, expected in reference["gradients"].items():
         np.testing.assert_allclose(gradients[path], expected, rtol=0.02, err_msg=path)
+
+
+@cases
+def test_no_spurious_torque_grows_over_twenty_turns(case):
+    """The motor's torque follows from the state alone, by virtual power on the crank and rod."""
+    model = reference_slider_crank(case)
+    speed = model["motor.speed"]
+    run = mb.simulate(model, np.linspace(0, 40 * np.pi / speed, 4001))
+
+    def point(frame, prefix=""):
+        return np.asarray(run[f"{frame}.{prefix}x"] + 1j * run[f"{frame}.{prefix}y"])
+
+    rod_acceleration = (point("rod.start", "a") + point("rod.end", "a")) / 2
+    on_crank = point("wristpin", "f") - 0.21 * rod_acceleration
+    expected = -(point("crank.end").conj() * on_crank).imag
+    np.testing.assert_allclose(run["motor.torque"], expected, atol=1e-6 * abs(expected).max())
+    centripetal = -(speed**2) * point("crank.end")
+    np.testing.assert_allclose(point("rod.start", "a"), centripetal, rtol=2e-3)
+
+
+@cases
+def test_answer_does_not_depend_on_the_output_times(case):
+    model, end = reference_slider_crank(case), REFERENCES[case]["window"] / 4
+    random = np.sort(np.random.default_rng(0).uniform(0, end, 49))
+    grids = np.linspace(0, end, 51), [0, *random, end], [0, *np.geomspace(1e-9 * end, end, 50)]
+    runs = [mb.simulate(model, times) for times in grids]
+    clearance = model["wristpin.radial_clearance"]
+    assert np.ptp([run["slider.x"][-1] for run in runs]) < 1e-4 * clearance
+    peaks = [run.peak("wristpin.normal_force") for run in runs]
+    assert np.ptp(peaks) < 1e-3 * peaks[0]
 
 
 def test_error_with_friction_falls_at_second_order():

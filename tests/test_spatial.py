@@ -21,7 +21,10 @@ def test_rotations_agree_with_scipy(seed):
     point, turn = random.normal(size=3), random.normal(size=3) * 10.0 ** -random.integers(6)
     ours = [SpatialRotation.from_matrix(r.as_matrix()) for r in (first, second)]
     expected = (first.inv() * second * Rotation.from_rotvec(turn)).apply(point)
-    np.testing.assert_allclose((ours[0].inverse() @ ours[1]).turned(turn).apply(point), expected)
+    between = ours[0].inverse() @ ours[1]
+    sixth_order = 1e-13 + 1e-4 * np.linalg.norm(turn) ** 7
+    np.testing.assert_allclose(between.turned(turn).apply(point), expected, atol=sixth_order)
+    np.testing.assert_allclose(between.vector(), (first.inv() * second).as_rotvec())
 
 
 def test_slider_crank_in_a_tilted_plane_equals_the_planar_one():

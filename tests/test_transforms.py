@@ -9,6 +9,7 @@ import pytest
 
 import jaxmbd as mb
 from jaxmbd.kernel import machine
+from jaxmbd.solve.request import plan
 from models import ball_in_bore, pendulum, reference_slider_crank
 
 STIFFNESS = "wristpin.normal.stiffness"
@@ -85,9 +86,9 @@ def test_equal_function_does_not_recompile_and_a_changed_global_is_seen(monkeypa
 
     np.testing.assert_allclose(angle(), np.sin(TIMES), atol=1e-12)
     monkeypatch.setitem(globals(), "AMPLITUDE", np.array([3.0]))
-    jaxprs = mb.solve.simulate._record._cache_size()
+    jaxprs = plan._cache_size()
     np.testing.assert_allclose(angle(), 3 * np.sin(TIMES), atol=1e-12)
-    assert mb.solve.simulate._record._cache_size() == jaxprs
+    assert plan._cache_size() == jaxprs
 
 
 def test_xla_gives_the_native_values_and_gradients():

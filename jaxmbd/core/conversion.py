@@ -84,7 +84,7 @@ def converted_quantity(value: Any, declaration: Quantity, path: str, space: Spac
     return array
 
 
-def argument_count(function: Callable[..., Any]) -> int:
+def argument_count(function: Any) -> int:
     """How many arguments a function needs."""
     if isinstance(function, Traced):
         return function.argument_count

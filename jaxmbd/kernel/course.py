@@ -59,7 +59,8 @@ class Course(eqx.Module):
     def _run_in_chunks(self) -> March:
         """Return to Python every so often, so that Ctrl-C is heard."""
         program, bookmark = self.program, self.program.opening_bookmark
-        pieces, first_row = [], 0
+        pieces: list[Any] = []
+        first_row = 0
         while True:
             begun, attempts = time.perf_counter(), program.attempts_per_chunk
             result, bookmark = _leg(self, bookmark, attempts)
@@ -75,7 +76,7 @@ class Course(eqx.Module):
             program.attempts_per_chunk, first_row = np.ceil(attempts * growth), row
 
     def states(self) -> Iterator[tuple[Any, int]]:
-        """The state at the start and after every step, in tables of equal length, each with its count of rows."""
+        """The state at the start and after every step, in equal tables, each with its row count."""
         log, bookmark, is_paused = self.program.log, self.program.opening_bookmark, True
         while is_paused:
             *leaves, count, bookmark = _log_leg(log, bookmark, self.operands)

@@ -129,7 +129,7 @@ class Table(TimeSignal):
 
 
 class _Spline(Table):
-    curvatures: Array
+    curvatures: Any = quantity(shapes=None)
 
     def __call__(self, time: Scalar) -> Array:
         index, share, width = self._locate(time)

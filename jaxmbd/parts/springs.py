@@ -59,7 +59,7 @@ class Damper(_Line):
 class TorsionSpring(Joint):
     """``torque = -stiffness (angle - rest_angle) - damping angle_dot``, about the base's z axis.
 
-    It needs a joint beside it to keep the z axes together, and may wind through any number of turns.
+    It needs a joint beside it to keep the z axes together, and may wind through many turns.
     """
 
     stiffness: Scalar = quantity("N m/rad", NOT_NEGATIVE)

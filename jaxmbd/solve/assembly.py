@@ -133,7 +133,7 @@ def _assemble_velocity(
 ) -> tuple[Array, Array, Array]:
     """The joints hold; then given velocities; then loose joints move as ideal ones would.
 
-    Whatever is still free takes the least kinetic energy. After an `earlier` motion, only the joints
+    Whatever is still free takes the least kinetic energy. After an `earlier` motion only the joints
     count, and the change takes the least. Also returns the conditions' Jacobian.
     """
     model, is_fresh = system.model, earlier is None

@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxmbd.core.errors import ModelError
 from jaxmbd.core.vectors import Array, dot, join, split
-from jaxmbd.solve.methods import Formula, Method, Past
+from jaxmbd.solve.methods import Formula, Loads, Method, Past
 from jaxmbd.solve.polynomial import Polynomial
 from jaxmbd.system.equations import Motion, Rates, System
 
@@ -38,11 +38,11 @@ class _Scheme(NamedTuple):
         law_states = predicted.law_states - lead * slopes.law_states
         return Formula(predicted.position, lead * lag, lead, velocity, lead, law_states, lead)
 
-    def guess(self, extrapolated: Motion) -> Motion:
+    def guess(self, extrapolated: Loads) -> Loads:
         predicted, slopes, _ = self._prediction()
         return extrapolated._replace(acceleration=slopes.velocity, law_states=predicted.law_states)
 
-    def errors(self, reached: Motion, extrapolated: Motion) -> Rates:
+    def errors(self, reached: Motion, extrapolated: Loads) -> Rates:
         """At each order, the first term that the polynomial leaves out."""
         history = self.past.history
         leads = 1 / jnp.cumsum(1 / history.distances(self.size)[:-1])

@@ -1,4 +1,4 @@
-"""The choice of step sizes: fixed, or as long as the estimated error allows. It has no derivative."""
+"""The choice of step sizes, fixed or by their estimated error. It has no derivative."""
 
 import math
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from jaxmbd.system.equations import Motion, Rates, System
 
 # Step sizes as shares of the whole run.
 _FIRST, _LONGEST = 1e-5, 1e-2
-# A law state acts only through the motion, whose error is controlled as well, so it is allowed more.
+# A law state acts only through the motion, whose error is controlled too, so it is allowed more.
 _LAW_ALLOWANCE = 100
 _AIM = 0.2  # the share of the allowed error that the next step is sized for
 _MOST_HALVINGS, _RUNGS_PER_DOUBLING = 4, 4
@@ -173,7 +173,7 @@ class ErrorControl(NamedTuple):
         )
 
     def _has_jumped(self, speed_changes: Array, step: Array) -> Array:
-        """A short enough step would pass a jump in a drive's speed, with a load that means nothing."""
+        """A short enough step would pass a jump in a drive's speed, with a meaningless load."""
         is_large = jnp.abs(speed_changes) * self.duration > _JUMP * self.scales.size
         return jnp.any(is_large) & (step < _INSTANT * self.duration)
 

@@ -1,7 +1,7 @@
 """How far a run can be trusted, and what to do where it cannot."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -83,7 +83,7 @@ def diagnose(request: Request, ending: Ending, message: str) -> Diagnosis:
             *_of_constraints(request, log),
             *_of_contacts(request, log, figures),
         ]
-    return Diagnosis(**vars(figures) | {"findings": tuple(findings)})
+    return replace(figures, findings=tuple(findings))
 
 
 def _of_the_solver(figures: Diagnosis) -> Iterator[Finding]:
@@ -141,7 +141,8 @@ def _of_contacts(request: Request, log: StepLog, figures: Diagnosis) -> Iterator
             yield Finding(
                 "penetration",
                 name,
-                f"{name} penetrates {share:.0%} of its clearance, so it acts more as a spring than as play.",
+                f"{name} penetrates {share:.0%} of its clearance, "
+                "so it acts more as a spring than as play.",
                 "If that is not meant, check the contact stiffness and its units.",
             )
         impacts = find_impacts(log, name)
@@ -151,7 +152,7 @@ def _of_contacts(request: Request, log: StepLog, figures: Diagnosis) -> Iterator
             yield Finding(
                 "impact",
                 name,
-                f"An impact in {name} took only {fewest} steps, so its peak may be off by over 1 %.",
+                f"An impact in {name} took only {fewest} steps, so its peak may be over 1 % off.",
                 "Lower `tolerance`."
                 if request.settings.step is None
                 else "Shorten `step`, or leave it out.",

@@ -28,7 +28,7 @@ class Energy(eqx.Module):
 
 
 def energy_of(request: Request) -> Energy:
-    """Repeats the run with the powers integrated along it, so that other runs do not pay for them."""
+    """Repeats the run with the powers integrated along it, so that no other run pays for them."""
     return _balance(request, *plan(request, False, _powers).course.run().samples)
 
 

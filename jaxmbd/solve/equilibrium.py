@@ -64,7 +64,7 @@ def equilibrium(
 def _equilibrium(model: Model, time: Array, start: State | None) -> State:
     system = System.of(model, time) if start is None else start.system_of(model, time)
     scales = Scales.of(system)
-    earlier = start and start.motion_in(system)
+    earlier = None if start is None else start.motion_in(system)
     position, gaps = assemble_position(system, scales, earlier and earlier.position)
     law_states = earlier.law_states if earlier else jnp.zeros(sum(system.layout.law_states))
     rules, are_valid = validity(model, {START_OK_RULE: start.ok} if start else {})

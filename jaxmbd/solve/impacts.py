@@ -11,7 +11,12 @@ from jaxmbd.solve.peaks import Peaks
 from jaxmbd.solve.request import Request
 from jaxmbd.solve.step_log import StepLog
 
-_FIELDS = ("time", "speed", "peak", "duration", "restitution", "steps")
+_FIELDS = np.dtype(
+    [
+        *((name, float) for name in ("time", "speed", "peak", "duration", "restitution")),
+        ("steps", int),
+    ]
+)
 
 
 def impacts_of(request: Request, joint: str) -> np.recarray:
@@ -52,7 +57,7 @@ def _at_one_place(times: Any, gaps: Gaps, forces: Any) -> np.recarray:
     rows = np.clip(tops + np.arange(-3, 2)[:, None], 0, len(times) - 1)
     peaks = np.fmax(_top(times[rows], forces[rows]), forces[tops])
     columns = (begins, speeds, peaks, ends - begins, -leaving / speeds, last_rows - onsets)
-    return np.rec.fromarrays(columns, names=_FIELDS)
+    return np.rec.fromarrays(columns, dtype=_FIELDS)
 
 
 def _crossings(times: Any, gaps: Gaps, rows: Any) -> tuple[Any, Any]:

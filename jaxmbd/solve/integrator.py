@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jax.flatten_util import ravel_pytree
 
@@ -19,7 +18,17 @@ from jaxmbd.kernel.tracing import trace
 from jaxmbd.solve.assembly import assemble
 from jaxmbd.solve.blame import blame, first_fault
 from jaxmbd.solve.control import ErrorControl, FixedSteps, Pinning, Trial, Verdict
-from jaxmbd.solve.methods import Past, Scheme
+from jaxmbd.solve.loop_state import (
+    Choice,
+    Control,
+    Experience,
+    LoopState,
+    Memory,
+    Resumption,
+    Sample,
+    latest_sample,
+)
+from jaxmbd.solve.methods import Loads, Past, Scheme
 from jaxmbd.solve.newmark import stretch
 from jaxmbd.solve.newton import implicit_root
 from jaxmbd.solve.peaks import Peaks
@@ -39,64 +48,6 @@ _NEGLIGIBLE = 1e-6
 _LAST_STEPS = 8  # these are never pinned, so that the run ends at its last time in derivative too
 
 
-class Sample(NamedTuple):
-    motion: Motion
-    integrals: Array | None
-
-
-class Memory(NamedTuple):
-    time: Array  # since the start
-    last_step: Array
-    history: Any
-    peaks: Peaks
-    quadrature: Quadrature | None
-    latest: Sample | None = None  # at `time`, where that can move apart from the target
-
-
-State = tuple[Sample, Memory]
-
-
-def _latest(state: State) -> Sample:
-    return state[1].latest or state[0]
-
-
-class Experience(NamedTuple):
-    """What the steps so far say about the next."""
-
-    pace: Any  # the controller's own
-    trend: Motion  # its change over the last step
-    conditioning: Conditioning
-
-
-class Control(NamedTuple):
-    """The part of a run's state that has no derivative."""
-
-    experience: Experience
-    fault: Fault
-    steps: Array
-    rejected_steps: Array
-    newton_iterations: Array
-
-
-class Choice(NamedTuple):
-    steps_to_target: Array
-    order: Array
-    root: Array
-    coasts: Array
-    pinning: Pinning | None
-    load_rates: tuple[Array, ...]  # of the accelerations and multipliers, where there is pinning
-
-
-class Resumption(NamedTuple):
-    """Where an earlier run ended. Its steps go on as they were only if nothing has changed."""
-
-    motion: Motion
-    is_unchanged: Array | None = None
-    last_step: Any = None
-    history: Any = None
-    experience: Any = None
-
-
 class Integrator(NamedTuple):
     """What it derives from the model is a property, so that it is computed inside the kernel."""
 
@@ -113,14 +64,14 @@ class Integrator(NamedTuple):
     def scales(self) -> Scales:
         return Scales.of(self.system)
 
-    def start(self) -> tuple[State, Control, Array]:
+    def start(self) -> tuple[LoopState, Control, Array]:
         system, earlier, zero = self.system, self.resumption, jnp.zeros(())
         motion, faults = assemble(system, self.scales, earlier and earlier.motion)
         law_rates = system.residuals(motion, zero, motion.multipliers).law_rates
         past = Past(motion, zero, self.settings.method.fresh_history(system, motion, law_rates))
         known = Experience(
             self._controller(self.scales).begin(lax.stop_gradient(motion)),
-            jax.tree.map(jnp.zeros_like, motion),
+            jax.tree.map(jnp.zeros_like, Loads.of(motion)),
             Conditioning.unknown(len(motion.multipliers)),
         )
         if earlier is not None and earlier.is_unchanged is not None:
@@ -150,7 +101,7 @@ class Integrator(NamedTuple):
         no_count = jnp.int64(0)
         return state, Control(known, fault, no_count, no_count, no_count), fault.status == Status.OK
 
-    def attempt(self, state: State, control: Control, target: Array) -> Attempt:
+    def attempt(self, state: LoopState, control: Control, target: Array) -> Attempt:
         memory, known = state[1], control.experience
         remaining = target - memory.time
         choice, verdict, learnt, iterations = self._try_step(state, known, target)
@@ -170,7 +121,9 @@ class Integrator(NamedTuple):
         ).status
         better_steps = join([verdict.better_steps, 0.0])
         control = Control(
-            choose(is_there, known, learnt),
+            Experience(
+                choose(is_there, known.pace, learnt.pace), *choose(moves, learnt[1:], known[1:])
+            ),
             Fault(status, jnp.argmax(better_steps), jnp.max(better_steps)),
             steps,
             rejected_steps,
@@ -178,8 +131,8 @@ class Integrator(NamedTuple):
         )
         return Attempt(choice, control, moves, arrives, status == Status.OK)
 
-    def advance(self, state: State, choice: Choice, target: Array) -> State:
-        latest, memory, pinning = _latest(state), state[1], choice.pinning
+    def advance(self, state: LoopState, choice: Choice, target: Array) -> LoopState:
+        latest, memory, pinning = latest_sample(state), state[1], choice.pinning
         size = (target - memory.time) / choice.steps_to_target
         if pinning is not None:
             size = jnp.where(pinning.is_pinned, lax.stop_gradient(size), size)
@@ -187,16 +140,18 @@ class Integrator(NamedTuple):
         # Traced, so that anything a user's law closes over is a leaf and gets its derivative.
         residual = trace(step.residual, choice.root)
         root = implicit_root(step.structure, residual, choice.root, step.projection)
-        guess = step.leading_to(scheme.guess(latest.motion))
+        guess = step.leading_to(scheme.guess(Loads.of(latest.motion)))
         coasted = choice.root + (guess - lax.stop_gradient(guess))
         motion = step.outcome(jnp.where(choice.coasts, coasted, root))
         time, remembered = step.time, (size, scheme.history(motion))
-        if pinning is not None:
+        if pinning is not None and (loads := choice.load_rates) is not None:
             law_rates, position_rate = (
                 step.law_rates(motion),
                 self.system.position_rate(*motion[:2]),
             )
-            rates = Motion(position_rate, motion.acceleration, *choice.load_rates, law_rates)
+            rates = Motion(
+                position_rate, motion.acceleration, loads.acceleration, loads.multipliers, law_rates
+            )
             delay = delay_of(self.system, motion, pinning.delays)
             motion, time, size = delayed((motion, time, size), (rates, 1.0, 1.0), delay)
             fresh = self.settings.method.fresh_history(self.system, motion, law_rates)
@@ -216,16 +171,17 @@ class Integrator(NamedTuple):
         )
         return at_target, memory._replace(latest=sample)
 
-    def conclude(self, state: State, control: Control, target: Array) -> Ending:
+    def conclude(self, state: LoopState, control: Control, target: Array) -> Ending:
         time, fault = state[1].time, control.fault
         has_started = control.steps + control.rejected_steps > 0
         size = 16 * control.experience.pace.step_limit  # at least the step that last failed
-        ahead = choose(
-            has_started, self._extrapolated(state, control.experience, size), state[0].motion
+        size, last = jnp.where(has_started, size, 0.0), state[0].motion
+        position = self.system.displaced(last.position, size * last.velocity)
+        ahead = last._replace(
+            position=position, velocity=last.velocity + size * jnp.nan_to_num(last.acceleration)
         )
-        ahead_time = jnp.where(has_started, time + size, time)
         return Ending(
-            blame(self.system, fault, ahead, ahead_time, self.settings.max_steps),
+            blame(self.system, fault, ahead, time + size, self.settings.max_steps),
             self.system.start_time + time,
             control.steps,
             control.rejected_steps,
@@ -235,10 +191,10 @@ class Integrator(NamedTuple):
         )
 
     def _try_step(
-        self, state: State, known: Experience, target: Array
+        self, state: LoopState, known: Experience, target: Array
     ) -> tuple[Choice, Verdict, Experience, Array]:
         """Solve and judge one step. The last result counts Newton's iterations."""
-        motion, memory, pace = _latest(state).motion, state[1], known.pace
+        motion, memory, pace = latest_sample(state).motion, state[1], known.pace
         remaining = target - memory.time
         scales = self.scales._replace(noise=known.conditioning.noise)
         controller = self._controller(scales)
@@ -251,7 +207,8 @@ class Integrator(NamedTuple):
         extrapolated = self._extrapolated(state, known, step.size)
         guess = step.leading_to(scheme.guess(extrapolated))
         root = step.solve(guess, scales, self.settings.max_iterations)
-        coasts = known.conditioning.is_singular(root.weakness)
+        surprise = step.surprise(root.value, guess, scales) / scales.size
+        coasts, conditioning = known.conditioning.after(root.weakness, surprise)
         unknowns = jnp.where(coasts, guess, root.value)
         reached = step.outcome(unknowns)
         errors = scheme.errors(reached, extrapolated)
@@ -259,27 +216,23 @@ class Integrator(NamedTuple):
             pace, Trial(step.size, step.time, reached, root.converged, coasts, errors)
         )
 
-        surprise = step.surprise(root.value, guess, scales) / scales.size
-        conditioning = known.conditioning.after(root.weakness, jnp.where(coasts, np.inf, surprise))
-        trend = jax.tree.map(jnp.subtract, reached, motion)
-        learnt = Experience(
-            verdict.pace, *choose(verdict.is_accepted, (trend, conditioning), known[1:])
-        )
-        choice = Choice(steps_to_target, pace.order, unknowns, coasts, None, ())
+        trend = jax.tree.map(jnp.subtract, Loads.of(reached), Loads.of(motion))
+        learnt = Experience(verdict.pace, trend, conditioning)
+        choice = Choice(steps_to_target, pace.order, unknowns, coasts, None, None)
         if (pinning := verdict.pinning) is not None:
             is_free = (target < self.duration) | (steps_to_target > _LAST_STEPS)
             bend = step.size / (step.size + memory.last_step)
             rates = jax.tree.map(
                 lambda change, a, b: (change + bend * (a - b)) / step.size,
                 trend,
-                reached,
+                Loads.of(reached),
                 extrapolated,
             )
             choice = choice._replace(
                 pinning=Pinning(
                     pinning.restarts, is_free * pinning.delays, is_free & pinning.is_pinned
                 ),
-                load_rates=(rates.acceleration, rates.multipliers),
+                load_rates=rates,
             )
         return choice, verdict, learnt, root.iterations
 
@@ -288,17 +241,19 @@ class Integrator(NamedTuple):
             return ErrorControl(self.system, self.settings, scales, self.duration)
         return FixedSteps(self.system, self.settings, scales)
 
-    def _step(self, state: State, size: Array, order: Array) -> tuple[Scheme, Step]:
+    def _step(self, state: LoopState, size: Array, order: Array) -> tuple[Scheme, Step]:
         memory = state[1]
-        past = Past(_latest(state).motion, memory.last_step, memory.history)
+        past = Past(latest_sample(state).motion, memory.last_step, memory.history)
         scheme = self.settings.method.scheme(self.system, past, size, order)
         constraints = self.settings.constraints
         return scheme, Step(self.system, scheme.formula(), constraints, memory.time + size, size)
 
-    def _extrapolated(self, state: State, known: Experience, size: Array) -> Motion:
+    def _extrapolated(self, state: LoopState, known: Experience, size: Array) -> Loads:
         share = stretch(size, state[1].last_step)
         return jax.tree.map(
-            lambda now, change: now + share * change, _latest(state).motion, known.trend
+            lambda now, change: now + share * change,
+            Loads.of(latest_sample(state).motion),
+            known.trend,
         )
 
     def _magnitudes(self, motion: Motion, time: Array) -> Array:

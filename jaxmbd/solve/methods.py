@@ -11,8 +11,8 @@ from jaxmbd.system.equations import Motion, Rates, System
 class Formula(NamedTuple):
     """Any method, reduced for one step to how the new state follows from the new rates.
 
-    With ``kick = lead * acceleration``, the new velocity is ``velocity + kick`` and the new position
-    is `position` displaced by ``increment + reach * kick``. The new law states are
+    With ``kick = lead * acceleration``, the new velocity is ``velocity + kick`` and the new
+    position is `position` displaced by ``increment + reach * kick``. The new law states are
     ``law_states + law_lead * their rates``.
     """
 
@@ -25,6 +25,18 @@ class Formula(NamedTuple):
     law_lead: Array
 
 
+class Loads(NamedTuple):
+    """The part of a motion that a step solves for. Positions and velocities follow from it."""
+
+    acceleration: Array
+    multipliers: Array
+    law_states: Array
+
+    @classmethod
+    def of(cls, motion: Motion) -> "Loads":
+        return cls(motion.acceleration, motion.multipliers, motion.law_states)
+
+
 class Past(NamedTuple):
     """What a step starts from."""
 
@@ -34,14 +46,14 @@ class Past(NamedTuple):
 
 
 class Scheme(Protocol):
-    """A method applied to one step. `extrapolated` goes on in a straight line from the last step."""
+    """A method applied to one step. `extrapolated` follows the last step in a straight line."""
 
     def formula(self) -> Formula: ...
 
-    def guess(self, extrapolated: Motion) -> Motion:
-        """For Newton. Its position and velocity are not used."""
+    def guess(self, extrapolated: Loads) -> Loads:
+        """For Newton to start from."""
 
-    def errors(self, reached: Motion, extrapolated: Motion) -> Rates:
+    def errors(self, reached: Motion, extrapolated: Loads) -> Rates:
         """Estimates of the step's error, with one row for each of the method's orders."""
 
     def history(self, reached: Motion) -> Any: ...

@@ -109,7 +109,7 @@ def _modes(state: State) -> tuple[Array, Array, Array, Array]:
 
 
 def _eigenpairs(matrix: Array) -> tuple[Array, Array]:
-    """Of the symmetric part. Unlike JAX's own, their derivatives stay finite for repeated values."""
+    """Of the symmetric part. Unlike JAX's, their derivatives stay finite for repeated values."""
     matrix = (matrix + matrix.T) / 2
     values, vectors = jnp.linalg.eigh(lax.stop_gradient(matrix))
     change = vectors.T @ (matrix - lax.stop_gradient(matrix)) @ vectors

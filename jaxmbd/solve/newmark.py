@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jaxmbd.core.frames import Space
 from jaxmbd.core.quantities import Requirement, between, quantity
 from jaxmbd.core.vectors import Array, Scalar
-from jaxmbd.solve.methods import Formula, Method, Past
+from jaxmbd.solve.methods import Formula, Loads, Method, Past
 from jaxmbd.system.equations import Motion, Rates, System
 
 # History from a much shorter step is mostly noise, so it is stretched no further than this.
@@ -61,10 +61,10 @@ class _Scheme(NamedTuple):
             law_lead=law_lead,
         )
 
-    def guess(self, extrapolated: Motion) -> Motion:
+    def guess(self, extrapolated: Loads) -> Loads:
         return extrapolated
 
-    def errors(self, reached: Motion, extrapolated: Motion) -> Rates:
+    def errors(self, reached: Motion, extrapolated: Loads) -> Rates:
         h, gamma_excess = self.size, self._first_order_share()
         change = reached.acceleration - self.past.motion.acceleration
         surprise = reached.acceleration - extrapolated.acceleration

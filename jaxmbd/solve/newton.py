@@ -17,11 +17,11 @@ import numpy as np
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
-from jaxmbd.core.vectors import Array, Scalar, dot
+from jaxmbd.core.vectors import Array, Scalar, dot, join
 from jaxmbd.solve.elimination import Factors, Ordering, factorise
 
 # A correction this small, relative to the solution, is applied and ends the iteration.
-TOLERANCE = 1e-6
+_TOLERANCE = 1e-6
 _DERIVATIVE_TOLERANCE = 1e-8
 _MAX_REFINEMENTS = 40
 _FAST = 0.1  # a matrix is renewed when its corrections shrink by less than this factor
@@ -54,6 +54,7 @@ class Projection(NamedTuple):
     """How a shift enters the equations."""
 
     resistance: Array  # to each coordinate
+    weight: Array  # gives its pivots the unit of the kick's
     reach: Array  # how far a kick moves the positions, where a shift moves them by one
 
 
@@ -64,7 +65,9 @@ class NewtonMatrix(NamedTuple):
     weights: Array
 
     @classmethod
-    def of(cls, push: Callable[[Any], Array], structure: Structure, shift: Projection | None) -> "NewtonMatrix":
+    def of(
+        cls, push: Callable[[Any], Array], structure: Structure, shift: Projection | None
+    ) -> "NewtonMatrix":
         """Factorise the Jacobian of a residual, given its JVP. With no `shift`, that stays zero."""
         sizes, ranks = structure
         first, second = sum(sizes[:3]), sum(sizes[3:])
@@ -75,17 +78,17 @@ class NewtonMatrix(NamedTuple):
             constraints = dynamics[kicks, kicks.stop :].T
             dynamics = dynamics.at[kicks.stop :, kicks].set(constraints)
             coupling = coupling.at[sizes.shift :, kicks].set(shift.reach * constraints)
-            corner = np.zeros((sizes.multipliers,) * 2)
-            resistance = np.eye(sizes.shift) * shift.resistance
+            corner = jnp.zeros((sizes.multipliers,) * 2)
+            resistance = shift.resistance * np.eye(sizes.shift)
             projection = jnp.block([[resistance, constraints.T], [constraints, corner]])
         is_multiplier = np.repeat(Unknowns(False, False, True, False, True), sizes)
         factors = [
             factorise(matrix, Ordering.by_rank(ranks[block], is_multiplier[block]))
             for matrix, block in ((dynamics, slice(first)), (projection, slice(first, None)))
         ]
-        pivots = jnp.concatenate([own.pivot_sizes for own in factors])
-        is_mechanical = np.repeat(Unknowns(0.0, 1.0, 1.0, 1.0, 1.0), sizes)
-        return cls(factors[0], coupling, factors[1], pivots * is_mechanical)
+        pivots = [factors[0].pivot_sizes, factors[1].pivot_sizes * (shift.weight if shift else 0.0)]
+        is_measured = np.repeat(Unknowns(0.0, 1.0, 1.0, 1.0, 0.0), sizes)
+        return cls(factors[0], coupling, factors[1], jnp.concatenate(pivots) * is_measured)
 
     def solve(self, right_side: Array) -> Array:
         first, second = lax.split(right_side, self.coupling.shape[::-1])
@@ -110,41 +113,62 @@ class Root(NamedTuple):
     weakness: Array  # of the position constraints, at the guess
 
 
+class Accuracy(NamedTuple):
+    """What is asked of a root beside `_TOLERANCE`."""
+
+    kick_noise: Array  # a correction of this size is rounding
+    law_scales: Array
+    is_closed: Callable[[Array], Array]  # for the errors of the position constraints
+    max_iterations: Scalar
+
+
 def find_root(
     residual: Residual,
     guess: Array,
     structure: Structure,
     shift: Projection | None,
-    *,
-    is_settled: Callable[[NewtonMatrix, Array, Array, Array], Array],
-    max_iterations: Scalar,
+    accuracy: Accuracy,
 ) -> Root:
-    """Iterate until ``is_settled(matrix, value, last correction, last residual)``.
+    """Newton's method, with each matrix used for as long as its corrections shrink fast.
 
-    A further solve with the same matrix costs a fraction of a new one, so each is used for as long
-    as its corrections shrink fast. Most steps need one matrix and two solves.
+    A further solve costs a fraction of a new matrix. Most steps need one matrix and two solves.
     """
+    sizes = structure.sizes
+    # The equations are linear in the multipliers, so these are right once the motion is.
+    is_motion = np.repeat(Unknowns(0.0, 1.0, 0.0, 1.0, 0.0), sizes)
+    is_dynamic = np.repeat(Unknowns(0.0, 1.0, 1.0, 0.0, 0.0), sizes)
+    noise = join(Unknowns(*map(np.zeros, sizes))._replace(kick=accuracy.kick_noise))
 
     def iterate(root: Root) -> Root:
         remainder, push = jax.linearize(residual, root.value)
         matrix = NewtonMatrix.of(push, structure, shift)
+        first = matrix.solve(remainder)
+        value = root.value - first
+        allowed = _TOLERANCE**2 * matrix.squared_size(is_dynamic * value) + matrix.squared_size(
+            noise
+        )
+        law_allowed = _TOLERANCE * (jnp.abs(value[: sizes.law_states]) + accuracy.law_scales)
 
         def correct(carry: Any) -> Any:
             value, last_size, *_ = carry
             remainder = residual(value)
             correction = matrix.solve(remainder)
-            size, converged = matrix.squared_size(correction), is_settled(matrix, value, correction, remainder)
+            size = matrix.squared_size(is_motion * correction)
+            converged = (
+                (size < allowed)
+                & jnp.all(jnp.abs(correction[: sizes.law_states]) <= law_allowed)
+                & jnp.all(accuracy.is_closed(remainder[sum(sizes[:-1]) :]))
+            )
             return value - correction, size, converged, ~converged & (size < _FAST**2 * last_size)
 
-        first = matrix.solve(remainder)
-        start = (root.value - first, matrix.squared_size(first), False, True)
+        start = (value, matrix.squared_size(is_motion * first), jnp.bool_(False), True)
         value, _, converged, _ = lax.while_loop(lambda carry: carry[3], correct, start)
         weakness = matrix.projection.weakness[structure.sizes.shift :]
         weakness = jnp.where(root.iterations == 0, weakness, root.weakness)
         return Root(value, converged, root.iterations + 1, weakness)
 
     def is_unfinished(root: Root) -> Array:
-        return ~root.converged & (root.iterations < max_iterations)
+        return ~root.converged & (root.iterations < accuracy.max_iterations)
 
     weakness = jnp.zeros(structure.sizes.shift_multipliers)
     start = Root(guess, jnp.bool_(False), jnp.int64(0), weakness)
@@ -152,7 +176,9 @@ def find_root(
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def implicit_root(structure: Structure, residual: Residual, root: Array, shift: Projection | None) -> Array:
+def implicit_root(
+    structure: Structure, residual: Residual, root: Array, shift: Projection | None
+) -> Array:
     """`root`, with the derivative that the implicit function theorem gives it.
 
     `residual` is a pytree, whose leaves are all that the root depends on.

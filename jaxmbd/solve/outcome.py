@@ -1,7 +1,7 @@
 """What runs and states have in common: a status, and signals by name."""
 
 import abc
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
 import jax
@@ -18,9 +18,14 @@ from jaxmbd.system.signals import signal_names, signal_values
 class Outcome(eqx.Module):
     """One that `jax.vmap` returns works in the same way, with the batch axes first."""
 
-    model: eqx.AbstractVar[Model]
-    _ending: eqx.AbstractVar[Ending]
-    _names: eqx.AbstractVar[Names]
+    if TYPE_CHECKING:  # a subclass gives each as a field or as a property
+
+        @property
+        def model(self) -> Model: ...
+        @property
+        def _ending(self) -> Ending: ...
+        @property
+        def _names(self) -> Names: ...
 
     @abc.abstractmethod
     def _signal(self, name: str) -> Array: ...

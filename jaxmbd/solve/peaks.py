@@ -7,6 +7,7 @@ sample slides down the side of the peak. So a parabola through three steps locat
 from typing import NamedTuple
 
 import jax.numpy as jnp
+from jax import lax
 
 from jaxmbd.core.vectors import Array
 
@@ -29,9 +30,13 @@ class Peaks(NamedTuple):
         slope = (magnitudes - self.last) / step
         # A smooth signal flattens before it turns. One that has just jumped does not.
         has_turned = (self.earlier_slope > self.last_slope) & (self.last_slope > 0) & (slope <= 0)
-        bend = jnp.where(has_turned, (self.last_slope - slope) / (last_step + step), 1.0)
-        rise = (self.last_slope - bend * last_step) ** 2 / (4 * bend)
-        is_top = has_turned & (rise <= _MAX_RISE * self.last)
-        candidate = jnp.where(is_top, self.last + rise, magnitudes)
+
+        def with_tops() -> Array:
+            bend = jnp.where(has_turned, (self.last_slope - slope) / (last_step + step), 1.0)
+            rise = (self.last_slope - bend * last_step) ** 2 / (4 * bend)
+            is_top = has_turned & (rise <= _MAX_RISE * self.last)
+            return jnp.where(is_top, self.last + rise, magnitudes)
+
+        candidate = lax.cond(jnp.any(has_turned), with_tops, lambda: magnitudes)
         largest = jnp.where(candidate <= self.largest, self.largest, candidate)
         return Peaks(largest, magnitudes, slope, self.last_slope)

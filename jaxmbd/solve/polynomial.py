@@ -18,7 +18,7 @@ class Polynomial(NamedTuple):
     @classmethod
     def tangent(cls, slope: Array, degree: int) -> "Polynomial":
         """A straight line: all of its nodes coincide."""
-        return cls(np.eye(degree, 1) * slope, jnp.zeros(degree))
+        return cls(slope * np.eye(degree, 1), jnp.zeros(degree))
 
     @jax.jit
     def extended(self, change: Array, step: Array) -> "Polynomial":

@@ -66,11 +66,12 @@ class Rest(NamedTuple):
         """The force that the constraints cannot take, their multipliers, and the largest force."""
         applied = -self.resistance(self.motion())[0]
         closed = np.zeros(sum(self.system.layout.constraints))
-        return *self.nearest(applied, closed), jnp.max(jnp.abs(applied))
+        leftover, multipliers = self.nearest(applied, closed)
+        return leftover, multipliers, jnp.max(jnp.abs(applied))
 
     @jax.jit
     def stiffness(self, multipliers: Array, law_gearing: Array | None = None) -> Array:
-        """With the stiffening by the reactions. The law states follow by `law_gearing`, if given."""
+        """With the stiffening by the reactions. Law states follow by `law_gearing`, if given."""
 
         def resistance(shift: Array) -> Array:
             moved = self.moved(shift)

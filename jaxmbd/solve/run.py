@@ -103,7 +103,9 @@ class Run(Outcome):
 def _signal(request: Request, motion: Motion, name: str) -> Any:
     def of_run(request: Request, motion: Motion) -> Any:
         system, elapsed = request.system(), request.times - request.times[0]
-        return jax.vmap(lambda *instant: signal_or_nan(system, *instant, name))(motion, elapsed)
+        return jax.vmap(lambda motion, time: signal_or_nan(system, motion, time, name))(
+            motion, elapsed
+        )
 
     return over_batch(of_run, request.times.ndim - 1)(request, motion)
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxmbd.core.vectors import Array, Scalar, join
+from jaxmbd.core.vectors import Array, Scalar, join, length
 from jaxmbd.system.equations import System
 
 ROUNDING = 16 * 2.0**-52
@@ -40,12 +40,12 @@ class Scales(NamedTuple):
 
     def rounding(self, position: Array) -> Array:
         """The distance below which positions are noise."""
-        extent = self.size + jnp.max(jnp.abs(position)) * jnp.maximum(self.size, 1)
+        extent = self.size + length(position) * jnp.maximum(self.size, 1)
         return ROUNDING * self.noise * extent
 
     def speed(self, velocity: Array) -> Array:
-        """About that of the fastest point."""
-        return jnp.max(jnp.abs(velocity) * self.levers)
+        """At least that of the fastest point."""
+        return length(velocity * self.levers)
 
     def is_closed(self, errors: Array, share: float) -> Array:
         """Whether constraint errors, which mix metres and radians, are negligible."""

@@ -13,7 +13,7 @@ DEFAULT_TOLERANCE = 1e-7
 
 
 class Baumgarte(Component):
-    """Lets a constraint's error decay as ``e'' + 2 alpha e' + beta^2 e = 0``, without solving it."""
+    """Lets a constraint's error decay as ``e'' + 2 alpha e' + beta^2 e = 0``, unsolved."""
 
     alpha: Scalar = quantity("1/s", NOT_NEGATIVE, default=100.0)
     beta: Scalar = quantity("1/s", NOT_NEGATIVE, default=100.0)

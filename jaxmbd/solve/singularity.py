@@ -7,11 +7,12 @@ So a step that would end there coasts on its prediction, and its neighbours are 
 from typing import NamedTuple
 
 import jax.numpy as jnp
+from jax import lax
 
 from jaxmbd.core.vectors import Array
 
 # A constraint's weakness is about the inverse square of the angle to a singular position.
-_WEAK, _REDUNDANT = 1e5, 1e11
+_SOUND, _WEAK, _REDUNDANT = 1e3, 1e5, 1e11
 _SUDDEN_GROWTH = 16  # the step has covered three quarters of the way there
 
 
@@ -23,15 +24,21 @@ class Conditioning(NamedTuple):
     def unknown(cls, constraints: int) -> "Conditioning":
         return cls(jnp.zeros(constraints), jnp.ones(()))
 
-    def is_singular(self, weakness: Array) -> Array:
-        has_soared = (weakness == 0) | (
-            weakness > jnp.maximum(_WEAK, _SUDDEN_GROWTH * self.weakness)
-        )
-        return jnp.any((self.weakness > 0) & has_soared)
+    def after(self, weakness: Array, surprise: Array) -> tuple[Array, "Conditioning"]:
+        """Whether a step that ends with this `weakness` must coast, and the conditioning after it.
 
-    def after(self, weakness: Array, surprise: Array) -> "Conditioning":
-        """`surprise` is the prediction's error, which makes a redundant constraint look weak."""
-        is_known = (weakness < _REDUNDANT) & (100 * surprise**2 * weakness < 1)
-        is_changing = jnp.abs(weakness - self.weakness) > 1e-3 * weakness
-        noise = jnp.sqrt(jnp.max(jnp.where(is_known & is_changing, weakness, 0.0), initial=1))
-        return Conditioning(jnp.where(is_known, weakness, 0.0), jnp.maximum(noise, self.noise / 2))
+        `surprise` is the error of its prediction, which makes a redundant constraint look weak.
+        """
+        has_dropped_out = (self.weakness > 0) & (weakness == 0)
+
+        def examine() -> tuple[Array, Conditioning]:
+            has_soared = weakness > jnp.maximum(_WEAK, _SUDDEN_GROWTH * self.weakness)
+            coasts = jnp.any(has_dropped_out | ((self.weakness > 0) & has_soared))
+            is_known = ~coasts & (weakness < _REDUNDANT) & (100 * surprise**2 * weakness < 1)
+            is_changing = jnp.abs(weakness - self.weakness) > 1e-3 * weakness
+            noise = jnp.sqrt(jnp.max(jnp.where(is_known & is_changing, weakness, 0.0), initial=1))
+            known = jnp.where(is_known, weakness, 0.0)
+            return coasts, Conditioning(known, jnp.maximum(noise, self.noise / 2))
+
+        is_suspect = jnp.any(has_dropped_out | (weakness > _SOUND))
+        return lax.cond(is_suspect, examine, lambda: (False, Conditioning(weakness, jnp.ones(()))))

@@ -10,7 +10,7 @@ import numpy as np
 from jaxmbd.core.conversion import require_float64
 from jaxmbd.core.errors import ModelError
 from jaxmbd.core.vectors import Array, join
-from jaxmbd.solve.integrator import Resumption
+from jaxmbd.solve.loop_state import Resumption
 from jaxmbd.solve.outcome import Outcome, over_batch, signal_or_nan
 from jaxmbd.solve.settings import Settings
 from jaxmbd.solve.status import Ending, Names
@@ -71,10 +71,11 @@ class State(Outcome):
 
     def resumption(self, system: System, model: Model, settings: Settings) -> Resumption:
         if self._stride is not None:
-            then, then_tree = jax.tree.flatten((self.model, self._stride.settings))
-            now, now_tree = jax.tree.flatten((model, settings))
-            if then_tree == now_tree:
-                is_unchanged = jnp.all(jnp.stack([*map(jnp.array_equal, then, now)]))
+            both = (self.model, self._stride.settings), (model, settings)
+            if len({jax.tree.structure(tree) for tree in both}) == 1:
+                is_unchanged = jnp.all(
+                    jnp.stack([*map(jnp.array_equal, *map(jax.tree.leaves, both))])
+                )
                 last_step, history = self._stride.last_step, self._stride.history
                 return Resumption(
                     self._motion, is_unchanged, last_step, history, self._ending.experience

@@ -4,6 +4,7 @@ Position and velocity constraints are both enforced, in the stabilised form of G
 Leimkuhler, unless Baumgarte's treatment is asked for.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -12,9 +13,8 @@ import numpy as np
 from jax import lax
 
 from jaxmbd.core.vectors import Array, Scalar, join, split
-from jaxmbd.solve import newton
-from jaxmbd.solve.methods import Formula
-from jaxmbd.solve.newton import NewtonMatrix, Projection, Root, Structure, Unknowns
+from jaxmbd.solve.methods import Formula, Loads
+from jaxmbd.solve.newton import Accuracy, Projection, Root, Structure, Unknowns, find_root
 from jaxmbd.solve.scales import ROUNDING, Scales
 from jaxmbd.solve.settings import Baumgarte
 from jaxmbd.system.equations import Motion, System
@@ -50,9 +50,10 @@ class Step(NamedTuple):
     def projection(self) -> Projection | None:
         if self.baumgarte is not None:
             return None
-        # Any weights keep the constraints. These give the pivots the unit of the kick's.
         masses = self.system.masses(self.formula.position)
-        return lax.stop_gradient(Projection(self.formula.lead / self.size**4 * masses, self.formula.reach))
+        return lax.stop_gradient(
+            Projection(masses, self.formula.lead / self.size**4, self.formula.reach)
+        )
 
     def unknowns(self, flat: Array) -> Unknowns:
         return Unknowns(*split(flat, self.unknown_sizes))
@@ -91,47 +92,21 @@ class Step(NamedTuple):
             )
         return join(rows)
 
-    def leading_to(self, motion: Motion) -> Array:
-        """The unknowns that give the accelerations, multipliers and law states of `motion`."""
+    def leading_to(self, loads: Loads) -> Array:
         no_shift = np.zeros(self.unknown_sizes.shift + self.unknown_sizes.shift_multipliers)
-        kick = self.formula.lead * motion.acceleration
-        return join([motion.law_states, kick, motion.multipliers, no_shift])
+        kick = self.formula.lead * loads.acceleration
+        return join([loads.law_states, kick, loads.multipliers, no_shift])
 
     def surprise(self, root: Array, guess: Array, scales: Scales) -> Array:
         """About how far any point ends up from where the guess put it."""
         return self.size * scales.speed(self.unknowns(root - guess).kick)
 
     def solve(self, guess: Array, scales: Scales, max_iterations: Scalar) -> Root:
-        blank = Unknowns(*map(jnp.zeros, self.unknown_sizes))
-        # A correction that moves positions or velocities by less than rounding is noise.
         noise = scales.rounding(self.formula.position) / self.size
         noise += ROUNDING * scales.speed(self.formula.velocity)
-        unit_kick = join(blank._replace(kick=1 / scales.levers))
-        # The equations are linear in the multipliers, so these are right once the motion is.
-        is_motion = np.repeat(Unknowns(0.0, 1.0, 0.0, 1.0, 0.0), self.unknown_sizes)
-
-        def is_settled(
-            matrix: NewtonMatrix, value: Array, change: Array, remainder: Array
-        ) -> Array:
-            allowed = newton.TOLERANCE**2 * matrix.squared_size(value)
-            allowed += noise**2 * matrix.squared_size(unit_kick)
-            law_change = jnp.abs(self.unknowns(change).law_states)
-            law_size = jnp.abs(self.unknowns(value).law_states) + scales.law_states
-            return (
-                (matrix.squared_size(is_motion * change) < allowed)
-                & jnp.all(law_change <= newton.TOLERANCE * law_size)
-                & jnp.all(scales.is_closed(self.unknowns(remainder).shift_multipliers, _GAP))
-            )
-
-        root = newton.find_root(
-            self.residual,
-            guess,
-            self.structure,
-            self.projection,
-            is_settled=is_settled,
-            max_iterations=max_iterations,
-        )
-
+        is_closed = functools.partial(scales.is_closed, share=_GAP)
+        accuracy = Accuracy(noise / scales.levers, scales.law_states, is_closed, max_iterations)
+        root = find_root(self.residual, guess, self.structure, self.projection, accuracy)
         # Newton can wander off to a root that has nothing to do with the motion.
         surprise = self.surprise(root.value, guess, scales)
         is_near = surprise <= jnp.clip(scales.resolution, *(scales.size * _TRUSTED_REACH))

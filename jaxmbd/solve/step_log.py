@@ -37,7 +37,7 @@ class StepLog(NamedTuple):
             pieces.append([np.asarray(column)[:count] for column in columns])
             if count:
                 last_position = np.asarray(sample.motion.position)[count - 1]
-        log = layout.unflatten(map(np.concatenate, zip(*pieces, strict=True)))
+        log = jax.tree.unflatten(layout, map(np.concatenate, zip(*pieces, strict=True)))
         return log._replace(last_position=last_position)
 
 

@@ -37,7 +37,10 @@ OPERATIONS = {
     "integers": lambda x, i: (i // 3, i % 3, 7 // i, lax.div(7, i), lax.rem(7, i), -i, i & 5, ~i),
     "bits": lambda x, i: (i << 2, i >> 1, 9 << i, -9 >> i, jnp.signbit(x), jnp.copysign(2.0, x)),
     "conversions": lambda x, i: (x.astype(np.int32), x > 0, i.astype(bool), (x > 0) * i, i * 0.5),
-    "extremes of nothing": lambda x, i: (x[:0].min(initial=3), (x[:0] * i).astype(int).max(initial=-3)),
+    "extremes of nothing": lambda x, i: (
+        x[:0].min(initial=3),
+        (x[:0] * i).astype(int).max(initial=-3),
+    ),
     "reductions": lambda x, i: (x.sum(0), x.prod(1), x.max(), x.min(1), (x > 0).any(0), x.std()),
     "empty reductions": lambda x, i: (x[:0].sum(0), x[:, :0].sum(0), (x[:0] > 0).all()),
     "positions": lambda x, i: (x.argmax(1), x.argmin(), x.cumsum(1), lax.cumsum(x, 0, True)),
