@@ -1,4 +1,4 @@
-"""Solve the IFToMM stiff flyball governor in Exudyn, and print the heights that the tests expect."""
+"""Solve the IFToMM stiff flyball governor in Exudyn, for the heights that the tests expect."""
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -9,7 +9,10 @@ DENSITY, SPIN, GRAVITY = 3000, 2 * np.pi, [0, 0, -9.81]
 
 
 def heights(step: float) -> list[float]:
-    from exudyn.rigidBodyUtilities import InertiaCuboid, InertiaMassPoint  # once its build is chosen
+    from exudyn.rigidBodyUtilities import (
+        InertiaCuboid,
+        InertiaMassPoint,
+    )  # once its build is chosen
 
     container = exudyn.SystemContainer()
     system = container.AddSystem()

@@ -33,7 +33,7 @@ def test_gradient_flows_through_the_join():
             -1
         ]
 
-    assert jax.grad(angle)(0.5, True) == pytest.approx(jax.grad(angle)(0.5, False), rel=1e-8)
+    assert jax.grad(angle)(0.5, True) == pytest.approx(float(jax.grad(angle)(0.5, False)), rel=1e-8)
 
 
 def test_changed_model_takes_up_the_angle_and_the_law_state():
@@ -42,7 +42,7 @@ def test_changed_model_takes_up_the_angle_and_the_law_state():
     loaded = mb.mechanisms.slider_crank(load=mb.Force("slider", (5, 0)))
     second = mb.simulate(loaded, SECOND, start=first.final)
     friction = "wristpin.friction_force"
-    assert second[friction][0] == pytest.approx(first[friction][-1], rel=1e-6)
+    assert second[friction][0] == pytest.approx(float(first[friction][-1]), rel=1e-6)
     faster = mb.simulate(model.replace({"motor.speed": 70}), SECOND, start=first.final)
     np.testing.assert_allclose(faster["crank.angle"], 62.8 * 0.05 + 70 * (SECOND - 0.05))
 

@@ -23,8 +23,8 @@ def assert_every_derivative_matches_differences(measure, model):
     paths = [p for p, x in jax.tree.leaves_with_path(model) for _ in range(x.size)]
     sizes = np.where(flat == 0, 1e-3, np.abs(flat))
     function = jax.jit(lambda shift: measure(rebuild(flat + sizes * shift)))
-    still, nudges = np.zeros(len(flat)), 1e-6 * np.eye(len(flat))
-    differences = np.array([(function(x) - function(-x)) / 2e-6 for x in nudges])
+    still, nudges = np.zeros(len(flat)), 1e-5 * np.eye(len(flat))
+    differences = np.array([(function(x) - function(-x)) / 2e-5 for x in nudges])
     gradient = jax.grad(function)(still)
     for path, exact, approximate in zip(paths, gradient, differences, strict=True):
         assert exact == pytest.approx(approximate, rel=1e-4, abs=1e-6), jax.tree_util.keystr(path)

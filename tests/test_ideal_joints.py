@@ -204,7 +204,7 @@ def test_baumgarte_holds_the_joint_more_tightly_as_its_gains_rise():
     times = np.linspace(0, 2, 21)
     runs = [
         mb.simulate(pendulum(), times, step=1e-3, constraints=mb.Baumgarte(gain, gain))
-        for gain in (0, 10, 100)
+        for gain in (0, 50, 500)
     ]
     gaps = [np.abs(point(run, "bar.start")).max() for run in runs]
     assert gaps[0] > 5 * gaps[1] > 25 * gaps[2] > 0

@@ -161,6 +161,18 @@ def test_motor_follows_a_ramp_of_speed_and_has_its_gradient():
     assert jax.grad(lambda d: simulate(d)["wheel.angle"][-1])(0.77) == pytest.approx(-15, rel=1e-4)
 
 
+@pytest.mark.parametrize(
+    "options", [{}, {"step": 7e-4, "method": mb.Newmark()}], ids=["default", "fixed step"]
+)
+def test_torque_does_not_overshoot_at_the_corners_of_a_speed_profile(options):
+    motor = mb.Motor("ground", "wheel", speed=lambda t: jnp.clip(40 * (t - 0.31), 5, 30))
+    run = mb.simulate(wheel(motor=motor), TIMES, **options)
+    assert run.peak("motor.torque") == pytest.approx(20, rel=0.01)
+    np.testing.assert_allclose(
+        run["motor.torque"], 20.0 * ((TIMES > 0.435) & (TIMES < 1.06)), atol=0.2
+    )
+
+
 def test_actuator_speed_may_depend_on_its_position():
     run = mb.simulate(block(ram=mb.Actuator("ground", "block", speed=lambda t, x: 1 - x)), TIMES)
     np.testing.assert_allclose(run["ram.force"], -2 * np.exp(-TIMES), atol=1e-5)

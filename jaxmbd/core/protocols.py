@@ -138,6 +138,11 @@ class Connection(Component):
     def ends(self) -> tuple[str, str]:
         """The names of the base and of the follower."""
 
+    @property
+    def follows_function(self) -> bool:
+        """Whether its constraints move by a function of time, which may have corners."""
+        return False
+
     def as_placed(self, offset: Offset) -> Self:
         """Take any defaults that depend on where the user put the bodies."""
         return self

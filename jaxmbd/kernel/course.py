@@ -1,5 +1,6 @@
 """A traced time loop, and the ways to run it: at once, in chunks, or showing every step."""
 
+import contextlib
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -63,8 +64,9 @@ class Course(eqx.Module):
         first_row = 0
         while True:
             begun, attempts = time.perf_counter(), program.attempts_per_chunk
-            result, bookmark = _leg(self, bookmark, attempts)
-            is_paused, row = read_bookmark(bookmark)
+            with _hearing_ctrl_c():
+                result, bookmark = _leg(self, bookmark, attempts)
+                is_paused, row = read_bookmark(bookmark)
             if not (is_paused or pieces):
                 return result
             rows = slice(first_row, row if is_paused else None)
@@ -79,9 +81,21 @@ class Course(eqx.Module):
         """The state at the start and after every step, in equal tables, each with its row count."""
         log, bookmark, is_paused = self.program.log, self.program.opening_bookmark, True
         while is_paused:
-            *leaves, count, bookmark = _log_leg(log, bookmark, self.operands)
+            with _hearing_ctrl_c():
+                *leaves, count, bookmark = _log_leg(log, bookmark, self.operands)
+                is_paused, _ = read_bookmark(bookmark)
             yield jax.tree.unflatten(log.state_structure, leaves), int(count)
-            is_paused, _ = read_bookmark(bookmark)
+
+
+@contextlib.contextmanager
+def _hearing_ctrl_c() -> Iterator[None]:
+    """JAX turns whatever interrupts a callback into an error of its own."""
+    try:
+        yield
+    except (ValueError, RuntimeError) as error:
+        if "KeyboardInterrupt" in str(error):
+            raise KeyboardInterrupt from None
+        raise
 
 
 @jax.jit

@@ -59,7 +59,9 @@ class Ramp(TimeSignal):
         return jnp.asarray(self.initial + share * (self.final - self.initial))
 
     def longest_step(self, time: Array) -> Array:
-        return jnp.where(time < self.start, self.start + self.duration / 2 - time, jnp.inf)
+        """Steps close in on each corner, since a derivative by its time jumps there."""
+        ahead = self.start + np.array([0, 1]) * self.duration - time
+        return jnp.min(jnp.where(ahead > 0, 0.99 * ahead + 1e-6 * self.duration, jnp.inf))
 
     def result_shape(self) -> tuple[int, ...]:
         return _common_shape(self.initial, self.final)

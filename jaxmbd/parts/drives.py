@@ -37,6 +37,10 @@ class _Drive(Joint):
         """The position, speed and effort that it was given."""
         return tuple(getattr(self, n) for n in (self.position_name, "speed", self.effort_name))
 
+    @property
+    def follows_function(self) -> bool:
+        return any(map(callable, self._settings[:2]))
+
     def as_placed(self, offset: Offset) -> Self:
         position = self._settings[0]
         if isinstance(position, TimeSignal):
@@ -79,9 +83,9 @@ class _Drive(Joint):
         return jnp.asarray(() if self._settings[2] is None else self.axis.state_scales)
 
     def check_structure(self) -> None:
-        position, speed, effort = self._settings
+        effort = self._settings[2]
         given = sum(setting is not None for setting in self._settings)
-        is_steady_from_a_point = effort is None and not (callable(position) or callable(speed))
+        is_steady_from_a_point = effort is None and not self.follows_function
         if given == 0 or (given > 1 and not is_steady_from_a_point):
             raise ModelError(
                 f"give one of speed, {self.position_name} and {self.effort_name}. Only a constant "

@@ -49,11 +49,27 @@ def assemble(
     unloaded = jnp.zeros(sum(layout.constraints))
     law_states = earlier.law_states if earlier else jnp.zeros(sum(layout.law_states))
     motion = Motion(position, velocity, jnp.zeros_like(velocity), unloaded, law_states)
-    force = system.residuals(motion, time, unloaded).force
-    drift = system.acceleration_errors(motion, time)
-    acceleration, multipliers = solve_constrained(mass, jacobian[: len(drift)], -force, -drift)
-    motion = motion._replace(acceleration=acceleration, multipliers=multipliers)
-    return motion, Faults(gaps, mismatches)
+    return _with_loads(system, motion, time, mass, jacobian), Faults(gaps, mismatches)
+
+
+def with_consistent_loads(system: System, motion: Motion, time: Array) -> Motion:
+    """With the accelerations and multipliers that its positions and velocities call for."""
+    mass, jacobian = (
+        system.mass_matrix(motion.position),
+        system.constraint_jacobian(motion.position, time),
+    )
+    return _with_loads(system, motion, time, mass, jacobian)
+
+
+def _with_loads(
+    system: System, motion: Motion, time: Array, mass: Array, jacobian: Array
+) -> Motion:
+    force = system.residuals(motion, time, motion.multipliers).force
+    errors = system.acceleration_errors(motion, time)
+    changes = solve_constrained(mass, jacobian[: len(errors)], -force, -errors)
+    return motion._replace(
+        acceleration=motion.acceleration + changes[0], multipliers=motion.multipliers + changes[1]
+    )
 
 
 @jax.jit(static_argnames="is_fresh")

@@ -36,6 +36,7 @@ class Trial(NamedTuple):
     reached: Motion
     converged: Array
     coasts: Array  # whether it keeps its prediction, which leaves its error unknown
+    is_past_corner: Array
     errors: Rates  # one row for each order
 
     @property
@@ -46,7 +47,6 @@ class Trial(NamedTuple):
 class Pinning(NamedTuple):
     """How a step stands to the touch-downs."""
 
-    restarts: Array  # it ends just short of one, so the method starts afresh
     delays: Array  # see `Approach.delays`
     is_pinned: Array  # it moves with the last one, even past an output time
 
@@ -55,6 +55,7 @@ class Verdict(NamedTuple):
     pace: Any  # the controller's own state, for the next attempt
     is_accepted: Array
     better_steps: Array  # for each contact: zero, or a step that would resolve its last impact
+    restarts: Array  # whether the method starts afresh after it
     pinning: Pinning | None = None
 
 
@@ -100,6 +101,7 @@ class FixedSteps(NamedTuple):
             ),
             trial.is_solved,
             jnp.where(is_rough, trial.size * deepest / roughness / 30, 0.0),
+            trial.is_past_corner,
         )
 
 
@@ -158,7 +160,7 @@ class ErrorControl(NamedTuple):
         rungs = jnp.where(is_accepted, rungs, jnp.minimum(rungs, -1))
         step_limit = trial.size * jnp.exp(rungs * (math.log(2) / _RUNGS_PER_DOUBLING))
 
-        restarts = is_accepted & jnp.any(pace.approach.touches(approach))
+        restarts = is_accepted & (jnp.any(pace.approach.touches(approach)) | trial.is_past_corner)
         order = jnp.where(restarts, self.settings.method.orders[0], order)
         steps_at_order = jnp.where(
             restarts | (order != pace.order), 0, pace.steps_at_order + is_accepted
@@ -169,7 +171,8 @@ class ErrorControl(NamedTuple):
             _ControlledPace(jnp.minimum(step_limit, self._longest), order, steps_at_order, *learnt),
             is_accepted,
             jnp.zeros(0),
-            Pinning(restarts, delays, pace.approach.pinned_steps > 0) if len(delays) else None,
+            restarts,
+            Pinning(delays, pace.approach.pinned_steps > 0) if len(delays) else None,
         )
 
     def _has_jumped(self, speed_changes: Array, step: Array) -> Array:

@@ -15,9 +15,10 @@ from jaxmbd.core.vectors import Array, join
 from jaxmbd.kernel.recurrence import Attempt
 from jaxmbd.kernel.tables import choose
 from jaxmbd.kernel.tracing import trace
-from jaxmbd.solve.assembly import assemble
+from jaxmbd.solve.assembly import assemble, with_consistent_loads
 from jaxmbd.solve.blame import blame, first_fault
 from jaxmbd.solve.control import ErrorControl, FixedSteps, Pinning, Trial, Verdict
+from jaxmbd.solve.corners import driven_rows, has_turned_corner
 from jaxmbd.solve.loop_state import (
     Choice,
     Control,
@@ -73,6 +74,7 @@ class Integrator(NamedTuple):
             self._controller(self.scales).begin(lax.stop_gradient(motion)),
             jax.tree.map(jnp.zeros_like, Loads.of(motion)),
             Conditioning.unknown(len(motion.multipliers)),
+            jnp.zeros(len(driven_rows(system))),
         )
         if earlier is not None and earlier.is_unchanged is not None:
             kept = Past(earlier.motion, earlier.last_step, earlier.history)
@@ -143,19 +145,22 @@ class Integrator(NamedTuple):
         guess = step.leading_to(scheme.guess(Loads.of(latest.motion)))
         coasted = choice.root + (guess - lax.stop_gradient(guess))
         motion = step.outcome(jnp.where(choice.coasts, coasted, root))
-        time, remembered = step.time, (size, scheme.history(motion))
+        system, time, law_rates = self.system, step.time, step.law_rates(motion)
+        remembered = (size, scheme.history(motion))
+        if len(driven_rows(system)):
+            motion = lax.cond(
+                choice.is_past_corner,
+                lambda: with_consistent_loads(system, motion, time),
+                lambda: motion,
+            )
         if pinning is not None and (loads := choice.load_rates) is not None:
-            law_rates, position_rate = (
-                step.law_rates(motion),
-                self.system.position_rate(*motion[:2]),
-            )
-            rates = Motion(
-                position_rate, motion.acceleration, loads.acceleration, loads.multipliers, law_rates
-            )
-            delay = delay_of(self.system, motion, pinning.delays)
+            position_rate = system.position_rate(motion.position, motion.velocity)
+            rates = Motion(position_rate, motion.acceleration, *loads[:2], law_rates)
+            delay = delay_of(system, motion, pinning.delays)
             motion, time, size = delayed((motion, time, size), (rates, 1.0, 1.0), delay)
-            fresh = self.settings.method.fresh_history(self.system, motion, law_rates)
-            remembered = choose(pinning.restarts, (jnp.zeros(()), fresh), remembered)
+        if pinning is not None or len(driven_rows(system)):
+            fresh = self.settings.method.fresh_history(system, motion, law_rates)
+            remembered = choose(choice.restarts, (jnp.zeros(()), fresh), remembered)
 
         quadrature, integrals = memory.quadrature, latest.integrals
         if self.integrands is not None and quadrature is not None:
@@ -212,13 +217,25 @@ class Integrator(NamedTuple):
         unknowns = jnp.where(coasts, guess, root.value)
         reached = step.outcome(unknowns)
         errors = scheme.errors(reached, extrapolated)
-        verdict = controller.judge(
-            pace, Trial(step.size, step.time, reached, root.converged, coasts, errors)
-        )
+        is_past_corner, largest = jnp.bool_(False), known.drive_accelerations
+        if len(largest):
+            is_past_corner, largest = has_turned_corner(self.system, reached, step.time, largest)
+            is_past_corner &= ~coasts
+        trial = Trial(step.size, step.time, reached, root.converged, coasts, is_past_corner, errors)
+        verdict = controller.judge(pace, trial)
 
         trend = jax.tree.map(jnp.subtract, Loads.of(reached), Loads.of(motion))
-        learnt = Experience(verdict.pace, trend, conditioning)
-        choice = Choice(steps_to_target, pace.order, unknowns, coasts, None, None)
+        learnt = Experience(verdict.pace, trend, conditioning, largest)
+        choice = Choice(
+            steps_to_target,
+            pace.order,
+            unknowns,
+            coasts,
+            is_past_corner,
+            verdict.restarts,
+            None,
+            None,
+        )
         if (pinning := verdict.pinning) is not None:
             is_free = (target < self.duration) | (steps_to_target > _LAST_STEPS)
             bend = step.size / (step.size + memory.last_step)
@@ -229,9 +246,7 @@ class Integrator(NamedTuple):
                 extrapolated,
             )
             choice = choice._replace(
-                pinning=Pinning(
-                    pinning.restarts, is_free * pinning.delays, is_free & pinning.is_pinned
-                ),
+                pinning=Pinning(is_free * pinning.delays, is_free & pinning.is_pinned),
                 load_rates=rates,
             )
         return choice, verdict, learnt, root.iterations

@@ -39,6 +39,7 @@ class Experience(NamedTuple):
     pace: Any  # the controller's own
     trend: Loads  # their change over the last step
     conditioning: Conditioning
+    drive_accelerations: Array  # the largest so far
 
 
 class Control(NamedTuple):
@@ -56,6 +57,8 @@ class Choice(NamedTuple):
     order: Array
     root: Array
     coasts: Array
+    is_past_corner: Array
+    restarts: Array
     pinning: Pinning | None
     load_rates: Loads | None  # where there is pinning
 

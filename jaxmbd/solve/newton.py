@@ -48,6 +48,7 @@ class Structure(NamedTuple):
 
     sizes: Unknowns
     ranks: tuple[int, ...]
+    holds_position: tuple[bool, ...]  # for each constraint; the others hold only a speed
 
 
 class Projection(NamedTuple):
@@ -69,7 +70,7 @@ class NewtonMatrix(NamedTuple):
         cls, push: Callable[[Any], Array], structure: Structure, shift: Projection | None
     ) -> "NewtonMatrix":
         """Factorise the Jacobian of a residual, given its JVP. With no `shift`, that stays zero."""
-        sizes, ranks = structure
+        sizes, ranks, holds_position = structure
         first, second = sum(sizes[:3]), sum(sizes[3:])
         dynamics = jax.vmap(push, out_axes=1)(np.eye(first, first + second))[:first]
         coupling, projection = jnp.zeros((second, first)), jnp.eye(second)
@@ -77,6 +78,7 @@ class NewtonMatrix(NamedTuple):
             kicks = slice(sizes.law_states, first - sizes.multipliers)
             constraints = dynamics[kicks, kicks.stop :].T
             dynamics = dynamics.at[kicks.stop :, kicks].set(constraints)
+            constraints *= np.array(holds_position, float)[:, None]
             coupling = coupling.at[sizes.shift :, kicks].set(shift.reach * constraints)
             corner = jnp.zeros((sizes.multipliers,) * 2)
             resistance = shift.resistance * np.eye(sizes.shift)

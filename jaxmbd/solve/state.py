@@ -61,7 +61,8 @@ class State(Outcome):
         known = own.by_connection(self._motion.law_states, own.layout.law_states)
         sizes = zip(system.model.connections, system.layout.law_states, strict=True)
         states = [
-            known[n] if len(known.get(n, ())) == size else np.zeros(size) for n, size in sizes
+            known[n] if n in known and len(known[n]) == size else np.zeros(size)
+            for n, size in sizes
         ]
         return self._motion._replace(law_states=join(states))
 

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jaxmbd.core.vectors import Array, Scalar, join, split
 from jaxmbd.solve.methods import Formula, Loads
@@ -44,16 +43,14 @@ class Step(NamedTuple):
     def structure(self) -> Structure:
         states, bodies, constraints = elimination_ranks(self.system)
         ranks = (*states, *bodies, *constraints, *bodies, *constraints)
-        return Structure(self.unknown_sizes, ranks)
+        return Structure(self.unknown_sizes, ranks, self.system.layout.holds_position)
 
     @property
     def projection(self) -> Projection | None:
         if self.baumgarte is not None:
             return None
         masses = self.system.masses(self.formula.position)
-        return lax.stop_gradient(
-            Projection(masses, self.formula.lead / self.size**4, self.formula.reach)
-        )
+        return Projection(masses, self.formula.lead / self.size**4, self.formula.reach)
 
     def unknowns(self, flat: Array) -> Unknowns:
         return Unknowns(*split(flat, self.unknown_sizes))

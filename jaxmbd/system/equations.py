@@ -49,6 +49,11 @@ class Layout(NamedTuple):
     speed_constraints: tuple[int, ...] = ()  # the last among each connection's constraints
     contacts: tuple[int, ...] = ()
 
+    @property
+    def holds_position(self) -> tuple[bool, ...]:
+        pairs = zip(self.constraints, self.speed_constraints, strict=True)
+        return tuple(row < count - speeds for count, speeds in pairs for row in range(count))
+
 
 class Residuals(NamedTuple):
     force: Array  # inertia, less every load and reaction
