@@ -1,4 +1,4 @@
-"""The benchmark mechanisms. Each turns twice at 5000 rpm, in 24,000 steps of a microsecond."""
+"""The benchmark mechanisms."""
 
 import numpy as np
 
@@ -43,11 +43,22 @@ def three_loose_joints() -> mb.Model:
     )
 
 
-# Each with the marker whose x position is recorded.
+# Each turns twice at 5000 rpm, in steps of a microsecond. With it goes the marker to record.
 CASES = {
     "slider-crank": (slider_crank, "slider"),
     "four-bar": (four_bar, "rocker.end"),
     "three loose joints": (three_loose_joints, "rocker.end"),
+}
+# Each with the turns that it runs for. Beyond half a turn, the second is too chaotic to compare.
+PRECISION_CASES = {
+    "flores": (slider_crank().replace({"wristpin.friction": None}), 2),
+    "flores_lugre": (slider_crank(), 0.5),
+    "gentle": (
+        mb.mechanisms.slider_crank(speed=20 * np.pi, gravity=None).replace(
+            {"wristpin.friction.damping": 300}
+        ),
+        2,
+    ),
 }
 
 

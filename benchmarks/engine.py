@@ -5,31 +5,20 @@ Usage, on Linux with two free cores: python benchmarks/engine.py [--skip-xla]
 Each mechanism gets a new process, pinned to one core, so that its first calls are really first.
 """
 
-import multiprocessing
 import os
 import sys
-import time
-from concurrent.futures import ProcessPoolExecutor
 
 import jax
 import numpy as np
 
 import jaxmbd as mb
 from cases import CASES, STEP, STEPS
+from timing import in_new_process, seconds
 
 TIMES = np.linspace(0, STEP * STEPS, 2001)
 STIFFNESS, CLEARANCE = "wristpin.normal.stiffness", "wristpin.radial_clearance"
 FITTED = [STIFFNESS, CLEARANCE, "wristpin.normal.dissipation", "wristpin.friction.mu_kinetic"]
 BATCH = 64
-
-
-def seconds(function, *arguments, repeats=1):
-    def once():
-        begun = time.perf_counter()
-        jax.block_until_ready(function(*arguments))
-        return time.perf_counter() - begun
-
-    return min(once() for _ in range(repeats))
 
 
 def per_step(duration, peer_duration):
@@ -126,12 +115,6 @@ def on_xla(case, peer_seconds):
         "XLA, value and gradient": f"{gradient / plain:.1f} runs",
         "XLA, first call": f"{first:.0f} s",
     }
-
-
-def in_new_process(cores, function, *arguments):
-    os.sched_setaffinity(0, cores)  # the child inherits it, and so do all of its threads
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def main():

@@ -11,6 +11,7 @@ import sys
 import time
 
 import numpy as np
+from scipy.interpolate import CubicSpline
 
 import jaxmbd as mb
 
@@ -20,8 +21,9 @@ with contextlib.redirect_stdout(io.StringIO()):
     import exudyn.itemInterface as items  # noqa: N813
 exudyn.config.printToConsole = False
 
-# Exudyn's damping is 1.5 (1 - e) / max(impact speed, floor): constant if no impact is this fast.
-IMPACT_SPEED_FLOOR = 7.4
+# Exudyn's damping is 1.5 (1 - e) / max(impact speed, floor). So small an e puts the floor above
+# every impact here, which makes the damping constant.
+RESTITUTION = 0.0133
 # Relative and absolute Newton tolerances: Exudyn's own, and the loosest that keep its accuracy.
 NEWTON_TOLERANCES = {"default": (1e-8, 1e-10), "loose": (1e-4, 1e-3)}
 
@@ -95,21 +97,21 @@ class Peer:
                 nodeNumber=system.AddNode(state),
                 spheresRadii=[radius - clearance, radius],
                 isHollowSphere1=True,
-                dynamicFriction=float(part.friction.mu_kinetic),
+                dynamicFriction=float(part.friction.mu_kinetic) if part.friction else 0.0,
                 contactStiffness=float(part.normal.stiffness),
                 contactStiffnessExponent=float(part.normal.exponent),
                 impactModel=1,
-                minimumImpactVelocity=IMPACT_SPEED_FLOOR,
-                restitutionCoefficient=1
-                - float(part.normal.dissipation) * IMPACT_SPEED_FLOOR / 1.5,
+                minimumImpactVelocity=1.5 * (1 - RESTITUTION) / float(part.normal.dissipation),
+                restitutionCoefficient=RESTITUTION,
             )
             system.AddObject(contact)
 
-    def solve(self, step: float, steps: int, tuning: tuple) -> float:
-        """Run from the start, and return the seconds that it took."""
+    def solve(self, step: float, steps: int, tuning: tuple, period: float | None = None) -> float:
+        """Run from the start, reading any sensor each `period`. Returns the seconds taken."""
         scheme, linear_solver, contractivity, tolerances = tuning
         settings = exudyn.SimulationSettings()
-        settings.solution.file.write = settings.solution.sensors.active = False
+        settings.solution.file.write, settings.solution.sensors.active = False, bool(period)
+        settings.solution.sensors.writePeriod = period or 1
         settings.show.globalTimers = False
         settings.linearSolver.solverType = getattr(exudyn.LinearSolverType, linear_solver)
         settings.linearSolver.reuseAnalyzedPattern = True
@@ -135,6 +137,21 @@ class Peer:
             [NEWTON_TOLERANCES[newton]],
         )
         return min(tunings, key=lambda tuning: self.solve(step, steps, tuning))
+
+    def x_history(self, frame: str, times: np.ndarray, substeps: int, tuning: tuple) -> np.ndarray:
+        body, point = self.point(frame)
+        position, period = exudyn.OutputVariableType.Position, times[1] - times[0]
+        sensor = self.system.AddSensor(
+            items.SensorBody(
+                bodyNumber=body,
+                localPosition=point,
+                storeInternal=True,
+                outputVariableType=position,
+            )
+        )
+        self.solve(period / substeps, (len(times) - 1) * substeps, tuning, period / substeps)
+        instants, x = self.system.GetSensorStoredData(sensor).T[:2]
+        return CubicSpline(instants, x)(times)  # a halved step moves the later ones off the grid
 
     def last_x(self, frame: str) -> float:
         body, point = self.point(frame)

@@ -5,6 +5,7 @@ loop is a second program, linear in the tangents, and the transpose of that is a
 """
 
 import functools
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,6 +17,9 @@ from jaxmbd.kernel.passes import Checkpoints, StepsOf
 from jaxmbd.kernel.program import Arrays, Backend, Batch, Program, Wanted
 from jaxmbd.kernel.recurrence import Rebuild, Steps
 from jaxmbd.kernel.tables import empty_tables
+
+# The kernel keeps each running sum in a variable of its own, and more take minutes to compile.
+MAX_NATIVE_SUMS = 2500
 
 
 def _present(arrays: Arrays) -> tuple[int, ...]:
@@ -140,18 +144,29 @@ class _Adjoint(Program):
         self._tangent, self._seeded = tangent, seeded
         inputs = [*tangent.known, *(tangent.outputs[i] for i in seeded)]
         outputs = tangent.inputs[len(tangent.known) :]
-        super().__init__(inputs, outputs, tangent.forward.derivative_backend)
+        # The targets are the last operand. Their cotangent is a table, not a running sum.
+        operands, backend = tangent.forward.operands, tangent.forward.derivative_backend
+        self._summed = [i for i in tangent.moving if i != len(operands) - 1]
+        count = sum(operands[i].size for i in self._summed)
+        self._leaves_kernel = backend is None and count > MAX_NATIVE_SUMS
+        if self._leaves_kernel:
+            warnings.warn(
+                f"A gradient for {count} numbers runs on XLA, which is slower.", stacklevel=1
+            )
+        super().__init__(inputs, outputs, "xla" if self._leaves_kernel else backend)
 
     def compute(self, *arguments: jax.Array) -> Arrays:
         forward, known = self._tangent.forward, len(self._tangent.known)
         operands = arguments[: len(forward.operands)]
         stored = arguments[len(operands) : known]
         seeds = dict(zip(self._seeded, arguments[known:], strict=True))
-        # The targets are the last operand. Their cotangent is a table, not a running sum.
-        summed = [i for i in self._tangent.moving if i != len(operands) - 1]
+        checkpoints = jax.tree.unflatten(forward.checkpoint_structure, stored)
+        if self._leaves_kernel:  # XLA rounds differently, so it cannot replay the kernel's steps
+            steps = forward.rebuild(operands)
+            checkpoints = passes.forward_pass(steps, forward.opening_bookmark, np.inf)[-1]
         sums, targets = passes.adjoint_pass(
-            *forward.steps_of(operands, summed),
-            jax.tree.unflatten(forward.checkpoint_structure, stored),
+            *forward.steps_of(operands, self._summed),
+            checkpoints,
             [seeds.get(i) for i in range(len(forward.states))],
         )
         return [*sums, targets][: len(self.outputs)]

@@ -45,7 +45,7 @@ class Checkpoints(NamedTuple):
         return cls(empty_tables(CHECKPOINTS, cursor), jnp.int64(0), jnp.int64(0), jnp.bool_(False))
 
 
-def forward_pass(steps: Steps, bookmark: jax.Array, attempts: jax.Array) -> tuple[Any, ...]:
+def forward_pass(steps: Steps, bookmark: Any, attempts: Any) -> tuple[Any, ...]:
     """The samples at the targets, the last memory, the summary, a bookmark and the checkpoints.
 
     It goes on from `bookmark` and pauses after `attempts`, filling only the rows in between.

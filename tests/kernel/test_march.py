@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxmbd.kernel import passes
+from jaxmbd.kernel import march, passes
 from jaxmbd.kernel.course import Course
 from jaxmbd.kernel.recurrence import Attempt
 
@@ -111,6 +111,14 @@ def test_chunks_give_the_same_bits_as_one_run(rate, backend):
     planned = course(rate, np.linspace(0, 1, 50), backend)
     planned.program.attempts_per_chunk = np.float64(1)
     jax.tree.map(np.testing.assert_array_equal, planned.run(), jax.jit(Course.run)(planned))
+
+
+def test_gradient_for_too_many_numbers_runs_on_xla_with_a_warning(monkeypatch):
+    monkeypatch.setattr(march, "MAX_NATIVE_SUMS", 0)
+    with pytest.warns(UserWarning, match="gradient for 1 numbers runs on XLA"):
+        assert jax.grad(total(decay(None)))(1.3) == pytest.approx(
+            float(jax.grad(total(exact))(1.3))
+        )
 
 
 @backends
