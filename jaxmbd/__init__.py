@@ -5,10 +5,28 @@ import jax
 from jaxmbd import mechanisms
 from jaxmbd.core.errors import ModelError, SimulationError
 from jaxmbd.core.protocols import Marker
-from jaxmbd.laws.friction import FrictionLaw, LuGre
-from jaxmbd.laws.normal import HuntCrossley, NormalLaw, PowerLaw
+from jaxmbd.laws.films import LongFilm, ShortFilm
+from jaxmbd.laws.friction import Coulomb, Dahl, ElastoPlastic, FrictionLaw, LuGre, Stribeck
+from jaxmbd.laws.materials import Material, contact_modulus, pin_stiffness, sphere_stiffness
+from jaxmbd.laws.normal import (
+    AdamsImpact,
+    CylinderInBore,
+    Flores,
+    Hertz,
+    HuntCrossley,
+    KelvinVoigt,
+    LankaraniNikravesh,
+    NormalLaw,
+    PowerLaw,
+    Restitution,
+)
 from jaxmbd.laws.time_signals import Ramp, Sine, Table
-from jaxmbd.parts.clearance import ClearanceRevolute
+from jaxmbd.parts.clearance import (
+    ClearanceCylindrical,
+    ClearancePrismatic,
+    ClearanceRevolute,
+    ClearanceSpherical,
+)
 from jaxmbd.parts.drives import Actuator, Motor
 from jaxmbd.parts.joints import (
     Cylindrical,
@@ -22,6 +40,7 @@ from jaxmbd.parts.joints import (
 from jaxmbd.parts.loads import Force, Torque
 from jaxmbd.parts.rigid import Bar, RigidBody
 from jaxmbd.parts.springs import Bushing, Damper, Spring, TorsionSpring
+from jaxmbd.parts.stops import AngularStops, Backlash, EndStops, PlaneContact
 from jaxmbd.solve.bdf import BDF
 from jaxmbd.solve.equilibrium import equilibrium
 from jaxmbd.solve.modes import modes
@@ -31,6 +50,7 @@ from jaxmbd.solve.settings import Baumgarte
 from jaxmbd.solve.simulate import simulate
 from jaxmbd.solve.state import State
 from jaxmbd.solve.status import Status
+from jaxmbd.study.wear import wear
 from jaxmbd.system.model import Model
 from jaxmbd.view.plot import plot
 
@@ -41,44 +61,69 @@ __all__ = [
     "BDF",
     "HHT",
     "Actuator",
+    "AdamsImpact",
+    "AngularStops",
+    "Backlash",
     "Bar",
     "Baumgarte",
     "Bushing",
+    "ClearanceCylindrical",
+    "ClearancePrismatic",
     "ClearanceRevolute",
+    "ClearanceSpherical",
+    "Coulomb",
+    "CylinderInBore",
     "Cylindrical",
+    "Dahl",
     "Damper",
     "Distance",
+    "ElastoPlastic",
+    "EndStops",
+    "Flores",
     "Force",
     "FrictionLaw",
     "GeneralisedAlpha",
+    "Hertz",
     "HuntCrossley",
+    "KelvinVoigt",
+    "LankaraniNikravesh",
+    "LongFilm",
     "LuGre",
     "Marker",
+    "Material",
     "Model",
     "ModelError",
     "Motor",
     "Newmark",
     "NormalLaw",
+    "PlaneContact",
     "PowerLaw",
     "Prismatic",
     "Ramp",
+    "Restitution",
     "Revolute",
     "RigidBody",
     "Run",
+    "ShortFilm",
     "SimulationError",
     "Sine",
     "Spherical",
     "Spring",
     "State",
     "Status",
+    "Stribeck",
     "Table",
     "Torque",
     "TorsionSpring",
     "Universal",
     "Weld",
+    "contact_modulus",
     "equilibrium",
     "mechanisms",
     "modes",
+    "pin_stiffness",
     "plot",
     "simulate",
+    "sphere_stiffness",
+    "wear",
 ]

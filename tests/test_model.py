@@ -71,7 +71,7 @@ BAD_CHANGES = [
         "wristpin.radial_clearance is 0.02 m, but it must be smaller than bore_radius (0.01 m)",
     ),
     ("wristpin.friction.mu_kinetic", 0.2, "must be at most mu_static (0.15)"),
-    ("wristpin.friction", 0.1, "wristpin: friction must be a FrictionLaw"),
+    ("wristpin.friction", 0.1, "wristpin: friction must be a law"),
     ("wristpin.normal", 1e9, "wristpin: normal must be a law"),
     ("wristpin.normal", lambda d, v: jnp.stack([d, v]), "result of wristpin.normal must be one"),
     ("crankpin", mb.Revolute("crank.tip", "rod"), "crankpin: the model has no body or marker"),

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmbd.core.errors import ModelError
+from jaxmbd.core.errors import ModelError, blamed_on
 from jaxmbd.core.frames import Space
 from jaxmbd.core.paths import children, join_path, with_children
 from jaxmbd.core.quantities import Component, Quantity, TimeSignal, declared, is_traced, scalar
@@ -67,10 +67,8 @@ def converted(node: Any, path: str, space: Space) -> Any:
         else:
             changes[name] = converted(child, place, space)
     node = with_children(node, changes)
-    try:
+    with blamed_on(path):
         node.check_structure()
-    except ModelError as error:
-        raise ModelError(f"{path}: {error}") from None
     return node
 
 

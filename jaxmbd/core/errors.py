@@ -1,7 +1,8 @@
 """The exceptions that users see."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class ModelError(ValueError):
@@ -16,6 +17,15 @@ class UnknownNameError(ModelError, KeyError):
 
 class SimulationError(RuntimeError):
     """A run stopped early. The message names the time, the part and a remedy."""
+
+
+@contextlib.contextmanager
+def blamed_on(path: str) -> Iterator[None]:
+    """A part does not know its own name, so this puts it before the part's complaint."""
+    try:
+        yield
+    except ModelError as error:
+        raise ModelError(f"{path}: {error}") from None
 
 
 def unknown_name(complaint: str, name: object, known: Iterable[str]) -> UnknownNameError:

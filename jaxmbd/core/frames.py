@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmbd.core.rotations import PlanarRotation, Rotation, SpatialRotation
-from jaxmbd.core.vectors import ORIGIN, Array, components, cross, from_components
+from jaxmbd.core.vectors import ORIGIN, Array, components, cross, dot, from_components
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,11 @@ class Twist(NamedTuple):
 
 
 STILL = Twist(ORIGIN, ORIGIN)  # type: ignore[arg-type]
+
+
+def power(load: Twist, twist: Twist) -> Array:
+    """Of a force and a torque, held as a twist is. Leading axes of `load` are kept."""
+    return dot(load.linear, twist.linear) + dot(load.angular, twist.angular)
 
 
 class Pose(NamedTuple):

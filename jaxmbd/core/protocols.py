@@ -119,6 +119,17 @@ class Clock(NamedTuple):
         return self.start + self.elapsed
 
 
+class Instant(NamedTuple):
+    """All that a connection's load may depend on."""
+
+    offset: Offset
+    twist: Twist
+    clock: Clock
+    states: Array  # its own, which are integrated with the motion
+    latches: Array  # its own, which change only between steps
+    reactions: Array  # on the follower, one for each of its constraints
+
+
 class Response(NamedTuple):
     """The load on a connection's follower, at its origin in world axes. The base reacts."""
 
@@ -143,6 +154,15 @@ class Connection(Component):
         """Whether its constraints move by a function of time, which may have corners."""
         return False
 
+    @property
+    def feels_reactions(self) -> bool:
+        """Whether its load depends on its own reactions, as a bearing's friction does."""
+        return False
+
+    @property
+    def dissipates(self) -> bool:
+        return not self.is_source
+
     def as_placed(self, offset: Offset) -> Self:
         """Take any defaults that depend on where the user put the bodies."""
         return self
@@ -163,15 +183,22 @@ class Connection(Component):
         """Signals made from the loads on the follower that hold both kinds of error at zero."""
         return {}
 
-    def respond(self, offset: Offset, twist: Twist, state: Array, clock: Clock) -> Response:
+    def respond(self, at: Instant) -> Response:
         return Response()
 
     def stored_energy(self, offset: Offset, state: Array) -> Scalar:
         """The elastic energy in it. All other work that it absorbs counts as dissipated."""
         return 0.0
 
-    def state_scales(self) -> Array:
-        """A typical size for each variable of its own state. They start at zero."""
+    def state_scales(self, space: Space) -> Array:
+        """A typical size for each variable of its own state."""
+        return jnp.zeros(0)
+
+    def initial_states(self, offset: Offset, twist: Twist) -> Array:
+        return jnp.zeros_like(self.state_scales(offset.space))
+
+    def latched(self, offset: Offset, twist: Twist, latches: Array | None) -> Array:
+        """Its latches after a step, from those before it; at the start, from None."""
         return jnp.zeros(0)
 
     def start_errors(self, offset: Offset) -> Array:

@@ -29,7 +29,9 @@ def cross(a: Any, b: Any) -> Array:
 
 
 def length(vector: Any) -> Array:
-    """With a derivative of zero, not NaN, for the zero vector."""
+    """Of a vector or a number, with a derivative of zero, not NaN, at zero."""
+    if jnp.size(vector) == 1:
+        return jnp.sum(jnp.sign(vector) * vector)
     square = dot(vector, vector)
     return jnp.where(square == 0, 0.0, jnp.sqrt(jnp.where(square == 0, 1.0, square)))
 

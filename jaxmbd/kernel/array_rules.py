@@ -18,7 +18,7 @@ Rule = Callable[..., Any]
 
 # Rare in a time step, so they are left to the C library, one lane at a time.
 LIBRARY_FUNCTIONS = (
-    *("tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+    *("tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "asinh", "acosh", "atanh"),
     *("log1p", "expm1", "exp2", "cbrt", "erf", "erfc", "pow"),
 )
 
@@ -90,6 +90,7 @@ _SCALAR_RULES: dict[str, Callable[..., Node]] = {
     "cos": elementary.cos,
     "exp": elementary.exp,
     "log": elementary.log,
+    "tanh": elementary.tanh,
     "log2": lambda x: elementary.log(x) / math.log(2),
     "logistic": lambda x: x.like(1) / (elementary.exp(-x) + 1),
     "lt": operator.lt,

@@ -1,4 +1,4 @@
-"""Sine, cosine, exponential and logarithm as scalar expressions, good to a few units of rounding.
+"""Sine, cosine, exp, log and tanh as scalar expressions, good to a few units of rounding.
 
 A call to the C library would serve one SIMD lane at a time and spill every register round it.
 These run in all lanes at once and give the same bits with one lane as with eight. Angles must be
@@ -29,6 +29,7 @@ _MANTISSA_BITS = 52
 # Each constant is split into parts with short mantissas, so that its multiples subtract exactly.
 _HALF_PI = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487959506e-21)
 _LOG_2 = (0.6931471803691238, 1.9082149292705877e-10)
+_TANH_SERIES = (1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835, -1382 / 155925, 21844 / 6081075)
 
 
 def _elementary(reference: np.ufunc) -> Callable[[Callable[[Node], Node]], Callable[[Node], Node]]:
@@ -73,6 +74,15 @@ def log(x: Node) -> Node:
     result = series + convert(doublings, FLOAT) * math.log(2)
     result = select(x < np.finfo(float).tiny, x.like(-math.inf), result)
     return select(x < 0, x.like(math.nan), select(x < math.inf, result, x))
+
+
+@_elementary(np.tanh)
+def tanh(x: Node) -> Node:
+    square = x * x
+    series = x * _polynomial(square, _TANH_SERIES)
+    decay = exp(apply("fabs", x) * -2)
+    magnitude = (x.like(1) - decay) / (decay + 1)
+    return select(square < 0.01, series, select(x < 0, -magnitude, magnitude))
 
 
 def _sine(x: Node, quarter_turns: int) -> Node:

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmbd.core.frames import PLANAR, Offset, Twist
+from jaxmbd.core.frames import PLANAR, Offset, Space, Twist
 from jaxmbd.core.protocols import Response
 from jaxmbd.core.rotations import within_half_turn
 from jaxmbd.core.vectors import X_AXIS, Z_AXIS, Array, Scalar, dot, join
@@ -12,7 +12,9 @@ from jaxmbd.core.vectors import X_AXIS, Z_AXIS, Array, Scalar, dot, join
 class Turn:
     """In space an attitude does not show whole turns, so a state integrates the angle too."""
 
-    state_scales = np.array([2 * np.pi])
+    @staticmethod
+    def state_scales(space: Space) -> Array:
+        return jnp.full(0 if space == PLANAR else 1, 2 * np.pi)
 
     @staticmethod
     def position(offset: Offset) -> Array:
@@ -39,13 +41,15 @@ class Turn:
     def response(cls, offset: Offset, twist: Twist, effort: Array) -> Response:
         return Response(
             torque=effort * offset.base.apply(Z_AXIS),
-            state_rate=join([cls.speed(offset, twist)]),
+            state_rate=join([] if offset.space == PLANAR else [cls.speed(offset, twist)]),
             signals={"torque": effort},
         )
 
 
 class Slide:
-    state_scales = np.zeros(0)
+    @staticmethod
+    def state_scales(space: Space) -> Array:
+        return jnp.zeros(0)
 
     @staticmethod
     def position(offset: Offset) -> Array:

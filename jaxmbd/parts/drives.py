@@ -7,9 +7,9 @@ import jax.numpy as jnp
 
 from jaxmbd.core.conversion import argument_count
 from jaxmbd.core.errors import ModelError
-from jaxmbd.core.frames import Offset, Twist
+from jaxmbd.core.frames import Offset, Space, Twist
 from jaxmbd.core.paths import with_children
-from jaxmbd.core.protocols import Clock, Response
+from jaxmbd.core.protocols import Clock, Instant, Response
 from jaxmbd.core.quantities import TimeSignal, quantity
 from jaxmbd.core.vectors import Array, join
 from jaxmbd.parts.axes import Slide, Turn
@@ -71,16 +71,16 @@ class _Drive(Joint):
     def reaction_signals(self, reactions: Array) -> Mapping[str, Array]:
         return {self.effort_name: reactions[0]} if len(reactions) else {}
 
-    def respond(self, offset: Offset, twist: Twist, state: Array, clock: Clock) -> Response:
+    def respond(self, at: Instant) -> Response:
         origin, _, effort = self._settings
         if effort is None:
             return Response()
-        position = self.axis.counted_position(offset, origin, state)
-        effort = evaluated(effort, clock, position, self.axis.speed(offset, twist))
-        return self.axis.response(offset, twist, jnp.asarray(effort))
+        position = self.axis.counted_position(at.offset, origin, at.states)
+        effort = evaluated(effort, at.clock, position, self.axis.speed(at.offset, at.twist))
+        return self.axis.response(at.offset, at.twist, jnp.asarray(effort))
 
-    def state_scales(self) -> Array:
-        return jnp.asarray(() if self._settings[2] is None else self.axis.state_scales)
+    def state_scales(self, space: Space) -> Array:
+        return jnp.zeros(0) if self._settings[2] is None else self.axis.state_scales(space)
 
     def check_structure(self) -> None:
         effort = self._settings[2]

@@ -5,10 +5,10 @@ from typing import Any
 import equinox as eqx
 import jax.numpy as jnp
 
-from jaxmbd.core.frames import PLANAR, Offset, Twist
-from jaxmbd.core.protocols import Clock, Connection, Response
+from jaxmbd.core.frames import PLANAR
+from jaxmbd.core.protocols import Connection, Instant, Response
 from jaxmbd.core.quantities import axial_vector, quantity, vector
-from jaxmbd.core.vectors import Array, components, from_components
+from jaxmbd.core.vectors import components, from_components
 from jaxmbd.parts.drives import evaluated
 
 
@@ -28,10 +28,12 @@ class Force(_Load):
         "N", shapes=vector, signatures=[("time",), ("time", "position", "velocity")]
     )
 
-    def respond(self, offset: Offset, twist: Twist, state: Array, clock: Clock) -> Response:
-        space = offset.space
-        motion = (components(x, space.translations) for x in (offset.separation, twist.linear))
-        return Response(force=space.vector(evaluated(self.force, clock, *motion)))
+    def respond(self, at: Instant) -> Response:
+        space = at.offset.space
+        motion = (
+            components(x, space.translations) for x in (at.offset.separation, at.twist.linear)
+        )
+        return Response(force=space.vector(evaluated(self.force, at.clock, *motion)))
 
 
 class Torque(_Load):
@@ -44,7 +46,7 @@ class Torque(_Load):
         "N m", shapes=axial_vector, signatures=[("time",), ("time", "angular_velocity")]
     )
 
-    def respond(self, offset: Offset, twist: Twist, state: Array, clock: Clock) -> Response:
-        spin = twist.angular[2] if offset.space == PLANAR else twist.angular
-        torque = jnp.ravel(evaluated(self.torque, clock, spin))
-        return Response(torque=from_components(torque, offset.space.rotations))
+    def respond(self, at: Instant) -> Response:
+        spin = at.twist.angular[2] if at.offset.space == PLANAR else at.twist.angular
+        torque = jnp.ravel(evaluated(self.torque, at.clock, spin))
+        return Response(torque=from_components(torque, at.offset.space.rotations))

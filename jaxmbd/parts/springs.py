@@ -4,9 +4,9 @@ from typing import Any, Self
 
 import jax.numpy as jnp
 
-from jaxmbd.core.frames import Offset, Twist
+from jaxmbd.core.frames import Offset, Space, Twist
 from jaxmbd.core.paths import with_children
-from jaxmbd.core.protocols import Clock, Response
+from jaxmbd.core.protocols import Instant, Response
 from jaxmbd.core.quantities import (
     NOT_NEGATIVE,
     quantity,
@@ -40,8 +40,8 @@ class Spring(_Line):
     rest_length: Scalar = quantity("m", NOT_NEGATIVE)
     damping: Scalar = quantity("N s/m", NOT_NEGATIVE, default=0.0)
 
-    def respond(self, offset: Offset, twist: Twist, state: Array, clock: Clock) -> Response:
-        return self._response(offset, twist, self.stiffness, self.rest_length, self.damping)
+    def respond(self, at: Instant) -> Response:
+        return self._response(at.offset, at.twist, self.stiffness, self.rest_length, self.damping)
 
     def stored_energy(self, offset: Offset, state: Array) -> Scalar:
         return self.stiffness / 2 * (length(offset.separation) - self.rest_length) ** 2
@@ -52,8 +52,8 @@ class Damper(_Line):
 
     damping: Scalar = quantity("N s/m", NOT_NEGATIVE)
 
-    def respond(self, offset: Offset, twist: Twist, state: Array, clock: Clock) -> Response:
-        return self._response(offset, twist, 0.0, 0.0, self.damping)
+    def respond(self, at: Instant) -> Response:
+        return self._response(at.offset, at.twist, 0.0, 0.0, self.damping)
 
 
 class TorsionSpring(Joint):
@@ -70,15 +70,17 @@ class TorsionSpring(Joint):
     def as_placed(self, offset: Offset) -> Self:
         return with_children(self, {"_placed_angle": Turn.position(offset)})
 
-    def respond(self, offset: Offset, twist: Twist, state: Array, clock: Clock) -> Response:
-        torque = self.stiffness * self._winding(offset, state)
-        return Turn.response(offset, twist, -torque - self.damping * Turn.speed(offset, twist))
+    def respond(self, at: Instant) -> Response:
+        torque = self.stiffness * self._winding(at.offset, at.states)
+        return Turn.response(
+            at.offset, at.twist, -torque - self.damping * Turn.speed(at.offset, at.twist)
+        )
 
     def stored_energy(self, offset: Offset, state: Array) -> Scalar:
         return self.stiffness / 2 * self._winding(offset, state) ** 2
 
-    def state_scales(self) -> Array:
-        return jnp.asarray(Turn.state_scales)
+    def state_scales(self, space: Space) -> Array:
+        return Turn.state_scales(space)
 
     def _winding(self, offset: Offset, state: Array) -> Array:
         return Turn.counted_position(offset, self._placed_angle, state) - self.rest_angle
@@ -100,16 +102,17 @@ class Bushing(Joint):
         "N m s/rad", NOT_NEGATIVE, shapes=scalar_or_axial_vector, default=0.0
     )
 
-    def respond(self, offset: Offset, twist: Twist, state: Array, clock: Clock) -> Response:
+    def respond(self, at: Instant) -> Response:
         def viscous(velocity: Array, damping: Any, axes: tuple[int, ...]) -> Array:
-            own = components(offset.base.inverse().apply(velocity), axes)
-            return offset.base.apply(from_components(damping * own, axes))
+            own = components(at.offset.base.inverse().apply(velocity), axes)
+            return at.offset.base.apply(from_components(damping * own, axes))
 
-        space = offset.space
-        elastic = offset.gradient(lambda moved: self.stored_energy(moved, state))
+        space = at.offset.space
+        elastic = at.offset.gradient(lambda moved: self.stored_energy(moved, at.states))
         return Response(
-            force=-elastic.linear - viscous(twist.linear, self.damping, space.translations),
-            torque=-elastic.angular - viscous(twist.angular, self.angular_damping, space.rotations),
+            force=-elastic.linear - viscous(at.twist.linear, self.damping, space.translations),
+            torque=-elastic.angular
+            - viscous(at.twist.angular, self.angular_damping, space.rotations),
         )
 
     def stored_energy(self, offset: Offset, state: Array) -> Array:

@@ -21,6 +21,9 @@ _MAX_TURN = 0.5  # radians an iteration, so that a loop closes on the branch nea
 # A coordinate that moves under 1 % as far as the mechanism's free motion is no use for holding it.
 _POOR_HOLD = 1e-4
 _GAP = 1e-7
+_FRICTION_ITERATIONS = (
+    40  # reactions and the friction that they cause settle by a factor of about mu
+)
 _VELOCITY_MISMATCH = 1e-4  # relative; redundant velocities may have been rounded when typed
 
 
@@ -47,8 +50,12 @@ def assemble(
     mass = system.mass_matrix(position)
     velocity, jacobian, mismatches = _assemble_velocity(system, position, mass, earlier)
     unloaded = jnp.zeros(sum(layout.constraints))
-    law_states = earlier.law_states if earlier else jnp.zeros(sum(layout.law_states))
-    motion = Motion(position, velocity, jnp.zeros_like(velocity), unloaded, law_states)
+    law_states, latches = (
+        (earlier.law_states, earlier.latches)
+        if earlier
+        else system.initial_states(position, velocity)
+    )
+    motion = Motion(position, velocity, jnp.zeros_like(velocity), unloaded, law_states, latches)
     return _with_loads(system, motion, time, mass, jacobian), Faults(gaps, mismatches)
 
 
@@ -64,12 +71,19 @@ def with_consistent_loads(system: System, motion: Motion, time: Array) -> Motion
 def _with_loads(
     system: System, motion: Motion, time: Array, mass: Array, jacobian: Array
 ) -> Motion:
-    force = system.residuals(motion, time, motion.multipliers).force
-    errors = system.acceleration_errors(motion, time)
-    changes = solve_constrained(mass, jacobian[: len(errors)], -force, -errors)
-    return motion._replace(
-        acceleration=motion.acceleration + changes[0], multipliers=motion.multipliers + changes[1]
-    )
+    def correct(motion: Motion, _: None = None) -> tuple[Motion, None]:
+        force = system.residuals(motion, time, motion.multipliers).force
+        errors = system.acceleration_errors(motion, time)
+        changes = solve_constrained(mass, jacobian[: len(errors)], -force, -errors)
+        acceleration, multipliers = (
+            motion.acceleration + changes[0],
+            motion.multipliers + changes[1],
+        )
+        return motion._replace(acceleration=acceleration, multipliers=multipliers), None
+
+    if len(system.constraint_rows("feels_reactions")):
+        return lax.scan(correct, motion, length=_FRICTION_ITERATIONS)[0]
+    return correct(motion)[0]
 
 
 @jax.jit(static_argnames="is_fresh")

@@ -15,10 +15,7 @@ _MISMATCH = 0.01  # of the drive's largest acceleration so far
 
 def driven_rows(system: System) -> np.ndarray:
     """The numbers of the constraints that follow a function."""
-    follows = [part.follows_function for part in system.model.connections.values()]
-    return np.flatnonzero(
-        np.repeat(np.array(follows, bool), np.array(system.layout.constraints, int))
-    )
+    return system.constraint_rows("follows_function")
 
 
 def has_turned_corner(

@@ -3,7 +3,7 @@
 import equinox as eqx
 import jax
 
-from jaxmbd.core.protocols import Connection
+from jaxmbd.core.frames import Twist, power
 from jaxmbd.core.vectors import Array, dot, join
 from jaxmbd.solve.request import Request, plan
 from jaxmbd.system.equations import Motion, System
@@ -49,9 +49,7 @@ def _powers(system: System, motion: Motion, time: Array) -> Array:
     imposed = system.imposed_speeds(position, time)
     driving = system.by_connection(-motion.multipliers * imposed, system.layout.constraints)
     delivered = [
-        dot(responses[n].force, twists[n].linear)
-        + dot(responses[n].torque, twists[n].angular)
-        + own.sum()
+        power(Twist(responses[n].force, responses[n].torque), twists[n]) + own.sum()
         for n, own in driving.items()
     ]
     storing = system.moving(lambda at: _stored(system, at, motion.law_states), position, velocity)[
@@ -74,10 +72,6 @@ def _balance(request: Request, motion: Motion, integrals: Array) -> Energy:
     given = dict(zip(system.model.connections, integrals.T, strict=True))
     parts = system.model.connections.items()
     work = {name: given[name] for name, part in parts if part.is_source}
-    dissipation = {
-        name: -given[name]
-        for name, part in parts
-        if not part.is_source and type(part).respond is not Connection.respond
-    }
+    dissipation = {name: -given[name] for name, part in parts if part.dissipates}
     gained = (kinetic - kinetic[0]) + (potential - potential[0])
     return Energy(kinetic, potential, work, dissipation, integrals.sum(axis=1) - gained)

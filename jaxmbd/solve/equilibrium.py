@@ -66,10 +66,13 @@ def _equilibrium(model: Model, time: Array, start: State | None) -> State:
     scales = Scales.of(system)
     earlier = None if start is None else start.motion_in(system)
     position, gaps = assemble_position(system, scales, earlier and earlier.position)
-    law_states = earlier.law_states if earlier else jnp.zeros(sum(system.layout.law_states))
+    still = jnp.zeros(sum(system.layout.velocities))
+    memories = (
+        (earlier.law_states, earlier.latches) if earlier else system.initial_states(position, still)
+    )
     rules, are_valid = validity(model, {START_OK_RULE: start.ok} if start else {})
 
-    placed = Rest(system, position, law_states)
+    placed = Rest(system, position, *memories)
     frozen = lax.stop_gradient(placed)
     search = _sink(frozen, scales)
     rest = _with_derivative(placed, search.position)

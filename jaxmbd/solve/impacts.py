@@ -15,6 +15,7 @@ _FIELDS = np.dtype(
     [
         *((name, float) for name in ("time", "speed", "peak", "duration", "restitution")),
         ("steps", int),
+        ("site", int),
     ]
 )
 
@@ -32,15 +33,15 @@ def impacts_of(request: Request, joint: str) -> np.recarray:
 
 def find_impacts(log: StepLog, joint: str) -> np.recarray:
     """With times counted from the start of the run."""
-    forces = log.tracked[f"{joint}.normal_force"]
+    (depths, rates), forces = log.gaps[joint], log.normal_forces[joint]
     found = [
-        _at_one_place(log.elapsed, Gaps(*own), forces)
-        for own in np.transpose(log.gaps[joint], (2, 0, 1))
+        _at_one_site(site, log.elapsed, Gaps(depths[:, site], rates[:, site]), forces[:, site])
+        for site in range(depths.shape[1])
     ]
     return np.sort(np.concatenate(found), order="time").view(np.recarray)
 
 
-def _at_one_place(times: Any, gaps: Gaps, forces: Any) -> np.recarray:
+def _at_one_site(site: int, times: Any, gaps: Gaps, forces: Any) -> np.recarray:
     changes = np.diff((np.asarray(gaps.depths) > 0).astype(int))
     onsets, partings = np.flatnonzero(changes > 0), np.flatnonzero(changes < 0)
     partings = partings[partings > onsets.min(initial=len(times))]
@@ -56,7 +57,15 @@ def _at_one_place(times: Any, gaps: Gaps, forces: Any) -> np.recarray:
     )
     rows = np.clip(tops + np.arange(-3, 2)[:, None], 0, len(times) - 1)
     peaks = np.fmax(_top(times[rows], forces[rows]), forces[tops])
-    columns = (begins, speeds, peaks, ends - begins, -leaving / speeds, last_rows - onsets)
+    columns = (
+        begins,
+        speeds,
+        peaks,
+        ends - begins,
+        -leaving / speeds,
+        last_rows - onsets,
+        0 * onsets + site,
+    )
     return np.rec.fromarrays(columns, dtype=_FIELDS)
 
 

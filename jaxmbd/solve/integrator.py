@@ -155,13 +155,21 @@ class Integrator(NamedTuple):
             )
         if pinning is not None and (loads := choice.load_rates) is not None:
             position_rate = system.position_rate(motion.position, motion.velocity)
-            rates = Motion(position_rate, motion.acceleration, *loads[:2], law_rates)
+            rates = Motion(
+                position_rate,
+                motion.acceleration,
+                loads.acceleration,
+                loads.multipliers,
+                law_rates,
+                jnp.zeros_like(motion.latches),
+            )
             delay = delay_of(system, motion, pinning.delays)
             motion, time, size = delayed((motion, time, size), (rates, 1.0, 1.0), delay)
         if pinning is not None or len(driven_rows(system)):
             fresh = self.settings.method.fresh_history(system, motion, law_rates)
             remembered = choose(choice.restarts, (jnp.zeros(()), fresh), remembered)
 
+        motion = system.latched(motion, time)
         quadrature, integrals = memory.quadrature, latest.integrals
         if self.integrands is not None and quadrature is not None:
             quadrature, gain = quadrature.after(self.integrands(self.system, motion, time), size)
@@ -261,7 +269,8 @@ class Integrator(NamedTuple):
         past = Past(latest_sample(state).motion, memory.last_step, memory.history)
         scheme = self.settings.method.scheme(self.system, past, size, order)
         constraints = self.settings.constraints
-        return scheme, Step(self.system, scheme.formula(), constraints, memory.time + size, size)
+        formula, latches = scheme.formula(), past.motion.latches
+        return scheme, Step(self.system, formula, latches, constraints, memory.time + size, size)
 
     def _extrapolated(self, state: LoopState, known: Experience, size: Array) -> Loads:
         share = stretch(size, state[1].last_step)

@@ -71,7 +71,7 @@ def modes(model: Model, *, at: State | None = None, count: int | None = None) ->
 def _modes(state: State) -> tuple[Array, Array, Array, Array]:
     system = state.system_of(state.model, state.time)
     motion = state.motion_in(system)
-    rest = Rest(system, motion.position, motion.law_states)
+    rest = Rest(system, motion.position, motion.law_states, motion.latches)
     multipliers, freedom = rest.balance()[1], rest.freedom()
     size = len(freedom)
     damping, law_gearing = jax.jacfwd(

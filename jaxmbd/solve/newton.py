@@ -3,7 +3,7 @@
 The unknowns come in two blocks: the dynamics with its multipliers, and the small shift that keeps
 the positions on the constraints. The second barely affects the first, so the matrix leaves that
 coupling out and each solve is refined against the whole system. All constraint rows are the
-transpose of the multipliers' columns. What that leaves out of the dynamics, the shift would cancel;
+transpose of the shift multipliers' columns. What that leaves out, the shift would cancel;
 counted on one side only, it makes the iteration diverge near a singular position.
 """
 
@@ -49,6 +49,7 @@ class Structure(NamedTuple):
     sizes: Unknowns
     ranks: tuple[int, ...]
     holds_position: tuple[bool, ...]  # for each constraint; the others hold only a speed
+    felt: tuple[int, ...]  # the constraints whose multipliers enter a load
 
 
 class Projection(NamedTuple):
@@ -70,13 +71,15 @@ class NewtonMatrix(NamedTuple):
         cls, push: Callable[[Any], Array], structure: Structure, shift: Projection | None
     ) -> "NewtonMatrix":
         """Factorise the Jacobian of a residual, given its JVP. With no `shift`, that stays zero."""
-        sizes, ranks, holds_position = structure
+        sizes, ranks, holds_position, _ = structure
         first, second = sum(sizes[:3]), sum(sizes[3:])
-        dynamics = jax.vmap(push, out_axes=1)(np.eye(first, first + second))[:first]
+        seeds = np.delete(np.eye(first + second), slice(first, first + sizes.shift), axis=0)
+        columns = jax.vmap(push, out_axes=1)(seeds)
+        dynamics = columns[:first, :first]
         coupling, projection = jnp.zeros((second, first)), jnp.eye(second)
         if shift is not None:
             kicks = slice(sizes.law_states, first - sizes.multipliers)
-            constraints = dynamics[kicks, kicks.stop :].T
+            constraints = columns[first : first + sizes.shift, first:].T
             dynamics = dynamics.at[kicks.stop :, kicks].set(constraints)
             constraints *= np.array(holds_position, float)[:, None]
             coupling = coupling.at[sizes.shift :, kicks].set(shift.reach * constraints)
@@ -136,8 +139,9 @@ def find_root(
     A further solve costs a fraction of a new matrix. Most steps need one matrix and two solves.
     """
     sizes = structure.sizes
-    # The equations are linear in the multipliers, so these are right once the motion is.
+    # The equations are linear in most multipliers, so these are right once the motion is.
     is_motion = np.repeat(Unknowns(0.0, 1.0, 0.0, 1.0, 0.0), sizes)
+    is_motion[sizes.law_states + sizes.kick + np.array(structure.felt, int)] = 1
     is_dynamic = np.repeat(Unknowns(0.0, 1.0, 1.0, 0.0, 0.0), sizes)
     noise = join(Unknowns(*map(np.zeros, sizes))._replace(kick=accuracy.kick_noise))
 

@@ -21,6 +21,7 @@ class Rest(NamedTuple):
     system: System
     position: Array
     law_states: Array
+    latches: Array
 
     @property
     def units(self) -> Array:
@@ -44,7 +45,7 @@ class Rest(NamedTuple):
         still = jnp.zeros(len(self.units))
         if multipliers is None:
             multipliers = jnp.zeros(sum(self.system.layout.constraints))
-        return Motion(self.position, still, still, multipliers, self.law_states)
+        return Motion(self.position, still, still, multipliers, self.law_states, self.latches)
 
     def resistance(self, motion: Motion) -> tuple[Array, Array]:
         """The opposite of all the forces on the coordinates, and the rates of the law states."""

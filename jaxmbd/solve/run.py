@@ -1,5 +1,7 @@
 """The result of a simulation."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import equinox as eqx
@@ -14,11 +16,12 @@ from jaxmbd.solve.diagnosis import Diagnosis, diagnose
 from jaxmbd.solve.energy import Energy, energy_of
 from jaxmbd.solve.impacts import impacts_of
 from jaxmbd.solve.outcome import Outcome, over_batch, signal_or_nan
-from jaxmbd.solve.request import Request
+from jaxmbd.solve.request import Request, plan
 from jaxmbd.solve.state import State, Stride
 from jaxmbd.solve.status import Ending, Names
-from jaxmbd.system.equations import Motion
+from jaxmbd.system.equations import Motion, System
 from jaxmbd.system.model import Model
+from jaxmbd.system.signals import signal_values
 
 
 class Stats(eqx.Module):
@@ -28,6 +31,14 @@ class Stats(eqx.Module):
     rejected_steps: Array
     newton_iterations: Array
     backend: str = eqx.field(static=True)
+
+
+@dataclass(frozen=True)
+class _OfSignals:
+    function: Callable[[Callable[[str], Array]], Array]
+
+    def __call__(self, system: System, motion: Motion, time: Array) -> Array:
+        return jnp.ravel(self.function(lambda name: signal_values(system, motion, time, [name])[0]))
 
 
 class Run(Outcome):
@@ -77,12 +88,26 @@ class Run(Outcome):
         """The energy balance. Each use repeats the run, so keep the result."""
         return over_batch(energy_of, self.status.ndim)(self._request)
 
+    def integral(self, integrand: Callable[[Callable[[str], Array]], Array]) -> Array:
+        """The integral of ``integrand(signal)`` from the start to each time, over every step.
+
+        ``signal(name)`` gives a signal's value at one instant, and a result that is an array is
+        flattened. Each use repeats the run, and each new function compiles.
+        """
+
+        def of(request: Request) -> Array:
+            return plan(request, False, _OfSignals(integrand)).course.run().samples.integrals
+
+        integrals = over_batch(of, self.status.ndim)(self._request)
+        return integrals[..., 0] if integrals.shape[-1] == 1 else integrals
+
     def impacts(self, joint: str) -> np.recarray:
         """One record for each touch-down in a loose joint, whatever the output times.
 
         The fields are ``time``; the approach ``speed``; the ``peak`` normal force and the
         ``duration`` until the surfaces part; ``restitution``, the parting speed over the approach
-        speed; and the number of ``steps`` in contact. If the run ends first, duration and
+        speed; the number of ``steps`` in contact; and which ``site`` of the joint
+        it was at. If the run ends first, duration and
         restitution are NaN.
         """
         return impacts_of(self._request, joint)

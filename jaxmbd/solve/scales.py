@@ -18,7 +18,7 @@ class Scales(NamedTuple):
     resolution: Array  # the smallest length that matters: the tightest clearance, or else `size`
     levers: Array  # how far a body's points move for each unit of a velocity coordinate
     law_states: Array
-    plays: Array  # for each place that can strike
+    plays: Array  # for each place that can strike; small against `size`, even where it is open
     noise: Scalar = 1.0  # how much the constraints amplify rounding
 
     @staticmethod
@@ -34,8 +34,8 @@ class Scales(NamedTuple):
             size,
             jnp.min(join([size, plays])),
             join([jnp.where(a, radius, 1.0) for a, radius in zip(angular, radii, strict=True)]),
-            join([part.state_scales() for part in connections]),
-            jnp.repeat(plays, np.array(system.layout.contacts, int)),
+            join([part.state_scales(model.space) for part in connections]),
+            jnp.repeat(jnp.minimum(plays, size / 100), np.array(system.layout.contacts, int)),
         )
 
     def rounding(self, position: Array) -> Array:

@@ -5,7 +5,6 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxmbd.core.conversion import require_float64
 from jaxmbd.core.errors import ModelError
@@ -56,15 +55,20 @@ class State(Outcome):
         return System.of(model, time, self._motion.position)
 
     def motion_in(self, system: System) -> Motion:
-        """Law states go to the connections of the same names; any others start at zero."""
-        own = System.of(self.model, self.time)
-        known = own.by_connection(self._motion.law_states, own.layout.law_states)
-        sizes = zip(system.model.connections, system.layout.law_states, strict=True)
-        states = [
-            known[n] if n in known and len(known[n]) == size else np.zeros(size)
-            for n, size in sizes
-        ]
-        return self._motion._replace(law_states=join(states))
+        """Law states and latches go to the connections of the same names; others start afresh."""
+        own, motion = System.of(self.model, self.time), self._motion
+
+        def carried(field: str, fresh: Array) -> Array:
+            known = own.by_connection(getattr(motion, field), getattr(own.layout, field))
+            new = system.by_connection(fresh, getattr(system.layout, field)).items()
+            return join(
+                [known[n] if n in known and known[n].shape == x.shape else x for n, x in new]
+            )
+
+        law_states, latches = system.initial_states(motion.position, motion.velocity)
+        return motion._replace(
+            law_states=carried("law_states", law_states), latches=carried("latches", latches)
+        )
 
     def in_model(self, model: Model) -> "State":
         motion = self.motion_in(self.system_of(model, self.time))

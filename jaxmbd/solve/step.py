@@ -30,6 +30,7 @@ class Step(NamedTuple):
 
     system: System
     formula: Formula
+    latches: Array
     baumgarte: Baumgarte | None
     time: Array
     size: Array
@@ -43,7 +44,12 @@ class Step(NamedTuple):
     def structure(self) -> Structure:
         states, bodies, constraints = elimination_ranks(self.system)
         ranks = (*states, *bodies, *constraints, *bodies, *constraints)
-        return Structure(self.unknown_sizes, ranks, self.system.layout.holds_position)
+        return Structure(
+            self.unknown_sizes,
+            ranks,
+            self.system.layout.holds_position,
+            tuple(self.system.constraint_rows("feels_reactions")),
+        )
 
     @property
     def projection(self) -> Projection | None:
@@ -62,7 +68,9 @@ class Step(NamedTuple):
         increment = formula.increment + formula.reach * new.kick + new.shift
         position = self.system.displaced(formula.position, increment)
         velocity, acceleration = formula.velocity + new.kick, new.kick / formula.lead
-        return Motion(position, velocity, acceleration, new.multipliers, new.law_states)
+        return Motion(
+            position, velocity, acceleration, new.multipliers, new.law_states, self.latches
+        )
 
     def law_rates(self, motion: Motion) -> Array:
         return (motion.law_states - self.formula.law_states) / self.formula.law_lead

@@ -20,6 +20,7 @@ class StepLog(NamedTuple):
 
     elapsed: Any
     gaps: dict[str, Gaps]  # of the connections that can strike, with a column for each place
+    normal_forces: dict[str, Any]  # likewise
     tracked: dict[str, Any]  # the signals whose peaks are tracked
     violations: dict[str, Any]  # the largest constraint error of each connection that has any
     last_position: Any = None
@@ -51,9 +52,15 @@ def _probe(request: Request, motion: Motion, elapsed: Array) -> StepLog:
         )
         errors = system.constraint_errors(system.offsets(motion.position), time)
         by_part = system.by_connection(jnp.abs(errors), system.layout.constraints)
+        responses = system.respond(motion, time)
         return StepLog(
             time,
             {name: Gaps(own, rates[name]) for name, own in depths.items() if len(own)},
+            {
+                name: responses[name].signals["normal_forces"]
+                for name, own in depths.items()
+                if len(own)
+            },
             dict(zip(names, signal_values(system, motion, time, names), strict=True)),
             {name: own.max() for name, own in by_part.items() if len(own)},
         )

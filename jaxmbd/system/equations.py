@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmbd.core import paths
-from jaxmbd.core.errors import ModelError
+from jaxmbd.core.errors import ModelError, blamed_on
 from jaxmbd.core.frames import STILL, Offset, Pose, Twist
-from jaxmbd.core.protocols import Clock, Marker, Response
+from jaxmbd.core.protocols import Clock, Instant, Marker, Response
 from jaxmbd.core.quantities import TimeSignal
 from jaxmbd.core.vectors import Array, dot, join, split
 from jaxmbd.system.model import GROUND, Model
@@ -29,6 +29,7 @@ class Motion(NamedTuple):
     acceleration: Array
     multipliers: Array
     law_states: Array
+    latches: Array
 
 
 class Rates(NamedTuple):
@@ -48,6 +49,7 @@ class Layout(NamedTuple):
     law_states: tuple[int, ...] = ()
     speed_constraints: tuple[int, ...] = ()  # the last among each connection's constraints
     contacts: tuple[int, ...] = ()
+    latches: tuple[int, ...] = ()
 
     @property
     def holds_position(self) -> tuple[bool, ...]:
@@ -88,7 +90,10 @@ class System(eqx.Module):
         layout = Layout(tuple(map(len, positions)), velocities)
         unplaced = cls(model, start_time, layout)
         offsets = unplaced.offsets(join(positions))
-        placed = {name: part.as_placed(offsets[name]) for name, part in model.connections.items()}
+        placed = {}
+        for name, part in model.connections.items():
+            with blamed_on(name):
+                placed[name] = part.as_placed(offsets[name])
         if resumed_at is not None:
             offsets = unplaced.offsets(resumed_at)
             placed = {name: part.as_continued(offsets[name]) for name, part in placed.items()}
@@ -100,9 +105,10 @@ class System(eqx.Module):
         speeds = [len(part.speed_errors(offset, STILL, clock)) for part, offset in pairs]
         layout = layout._replace(
             constraints=tuple(map(operator.add, held, speeds)),
-            law_states=tuple(len(part.state_scales()) for part in placed.values()),
+            law_states=tuple(len(part.state_scales(space)) for part in placed.values()),
             speed_constraints=tuple(speeds),
             contacts=tuple(len(part.depths(offset)) for part, offset in pairs),
+            latches=tuple(len(part.latched(offset, STILL, None)) for part, offset in pairs),
         )
         model = paths.with_children(model, {"contents": model.contents | placed})
         return cls(model, start_time, layout)
@@ -267,13 +273,21 @@ class System(eqx.Module):
     ) -> dict[str, Response]:
         clock = Clock(self.start_time, time)
         states = self.by_connection(motion.law_states, self.layout.law_states)
+        latches = self.by_connection(motion.latches, self.layout.latches)
         reactions = self.by_connection(-motion.multipliers, self.layout.constraints)
         responses = {}
         for name, part in self.model.connections.items():
-            try:
-                response = part.respond(offsets[name], twists[name], states[name], clock)
-            except ModelError as error:
-                raise ModelError(f"{name}: {error}") from None
+            with blamed_on(name):
+                response = part.respond(
+                    Instant(
+                        offsets[name],
+                        twists[name],
+                        clock,
+                        states[name],
+                        latches[name],
+                        reactions[name],
+                    )
+                )
             signals = {**response.signals, **part.reaction_signals(reactions[name])}
             responses[name] = response._replace(signals=signals)
         return responses
@@ -281,7 +295,7 @@ class System(eqx.Module):
     @jax.jit
     def residuals(self, motion: Motion, time: Array, trial_multipliers: Array) -> Residuals:
         """By virtual power, generalised forces are the transpose of the map to velocities."""
-        position, velocity, acceleration, multipliers, _ = motion
+        position, velocity, acceleration, multipliers, *_ = motion
 
         def rates(velocity: Array) -> Any:
             connection_rates, geometry = self.kinematics(position, velocity, time)
@@ -299,6 +313,29 @@ class System(eqx.Module):
         (trial_reaction,) = pull((unloaded, trial_multipliers, 0.0))
         law_rates = join([response.state_rate for response in responses.values()])
         return Residuals(force, errors, velocity_errors, law_rates, responses, trial_reaction)
+
+    def initial_states(self, position: Array, velocity: Array) -> tuple[Array, Array]:
+        """The law states and the latches."""
+        (twists, _), (offsets, _) = self.kinematics(position, velocity, jnp.zeros(()))
+        parts = [(c, offsets[name], twists[name]) for name, c in self.model.connections.items()]
+        return (
+            join([part.initial_states(offset, twist) for part, offset, twist in parts]),
+            join([part.latched(offset, twist, None) for part, offset, twist in parts]),
+        )
+
+    def latched(self, motion: Motion, time: Array) -> Motion:
+        if not any(self.layout.latches):
+            return motion
+        (twists, _), (offsets, _) = self.kinematics(motion.position, motion.velocity, time)
+        own, parts = self.by_connection(motion.latches, self.layout.latches), self.model.connections
+        return motion._replace(
+            latches=join([c.latched(offsets[n], twists[n], own[n]) for n, c in parts.items()])
+        )
+
+    def constraint_rows(self, flag: str) -> np.ndarray:
+        """The numbers of the constraints of those connections for which the property is true."""
+        flags = np.array([getattr(part, flag) for part in self.model.connections.values()], bool)
+        return np.flatnonzero(np.repeat(flags, np.array(self.layout.constraints, int)))
 
     def respond(self, motion: Motion, time: Array) -> dict[str, Response]:
         # Through `residuals`, whose trace is cached; whatever is not needed is dropped later.

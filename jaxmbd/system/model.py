@@ -7,7 +7,7 @@ import equinox as eqx
 
 from jaxmbd.core import paths
 from jaxmbd.core.conversion import converted, converted_quantity, require_float64
-from jaxmbd.core.errors import ModelError, unknown_name
+from jaxmbd.core.errors import ModelError, blamed_on, unknown_name
 from jaxmbd.core.frames import PLANAR, SPATIAL, Space
 from jaxmbd.core.protocols import Body, Connection, Marker, check_markers
 from jaxmbd.core.quantities import Check, Quantity, checks, raise_if_invalid, vector
@@ -116,10 +116,8 @@ class Model(eqx.Module):
         if name == "gravity":
             return None if value is None else converted_quantity(value, _GRAVITY, name, self.space)
         if name == GROUND:
-            try:
+            with blamed_on(GROUND):
                 check_markers(value)
-            except ModelError as error:
-                raise ModelError(f"{GROUND}: {error}") from None
         elif not isinstance(value, Body | Connection):
             raise ModelError(f"{name} must be a body, a joint or a load, not {value!r}.")
         return converted(value, name, self.space)

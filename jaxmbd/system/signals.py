@@ -63,6 +63,7 @@ def signal_names(system: System) -> list[str]:
         layout.velocities,
         layout.constraints,
         layout.law_states,
+        layout.latches,
     )
     motion = Motion(*(jnp.zeros(sum(size)) for size in sizes))
     responses = jax.eval_shape(system.respond, motion, np.zeros(()))
