@@ -98,7 +98,7 @@ def model_of(group, space=None, speed=1.0):
         if is_spatial and isinstance(joint, mb.PlaneContact):
             joint = eqx.tree_at(lambda joint: joint.up, joint, np.append(UP, 0))
         spin = 0 if isinstance(joint, mb.Prismatic) else 10 * speed
-        velocity = np.array([0.4, -0.3 * (spin != 0), 0.2 * tumble])[:size] * speed
+        velocity = np.array([0.4, -0.3 * (spin != 0), 0.2 * tumble])[:size] * speed * (1 + i / 50)
         parts[f"joint{i}"] = joint
         parts[f"body{i}"] = mb.RigidBody(
             mass=0.1,

@@ -113,3 +113,20 @@ def test_max_step_bounds_every_step():
 def test_bad_option_is_refused(options, message):
     with pytest.raises(mb.ModelError, match=message):
         mb.simulate(pendulum(), [0, 1], **options)
+
+
+def test_gradient_at_rest_vibrates_although_the_run_does_not():
+    def angle(start):
+        return mb.simulate(pendulum(start), [0, 30])["bar.angle"][-1]
+
+    expected = np.cos(30 * np.sqrt(1.5 * GRAVITY / 0.5))
+    assert jax.grad(angle)(-np.pi / 2) == pytest.approx(expected, abs=1e-3)
+
+
+def test_fast_rotor_does_not_hide_a_small_vibration_beside_it():
+    model = mb.Model.planar(
+        wheel=mb.RigidBody(mass=10, inertia=0.1, angular_velocity=1000),
+        bob=mb.RigidBody(mass=1, inertia=1e-3, at=(1e-6, 0)),
+        spring=mb.Spring("ground", "bob", stiffness=(200 * np.pi) ** 2, rest_length=0),
+    )
+    assert mb.simulate(model, [0, 0.2])["bob.x"][-1] == pytest.approx(1e-6, rel=0.01)

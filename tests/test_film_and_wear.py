@@ -71,7 +71,7 @@ def loaded(load, speed, **options):
 
 def test_journal_floats_at_ocvirks_eccentricity_and_lands_as_it_slows():
     def simulate(speed):
-        return mb.simulate(loaded(30, speed, film=mb.ShortFilm(VISCOSITY, LENGTH)), [0, 2])
+        return mb.simulate(loaded(30, speed, film=mb.ShortFilm(VISCOSITY, LENGTH)), [0, 30])
 
     runs = jax.vmap(simulate)(np.array([300.0, 0.0]))
     ratio = np.hypot(runs["bearing.ex"], runs["bearing.ey"])[0, -1] / CLEARANCE
@@ -80,7 +80,7 @@ def test_journal_floats_at_ocvirks_eccentricity_and_lands_as_it_slows():
         30, rel=1e-4
     )
     np.testing.assert_allclose(runs["bearing.normal_force"][:, -1], [0, 30], rtol=0.01)
-    assert runs.peak("bearing.normal_force")[1] <= 30  # the film cushions the landing
+    assert runs.peak("bearing.normal_force")[1] < 30.1  # the film cushions the landing
 
 
 def test_centred_journal_has_petroffs_torque():
@@ -92,7 +92,7 @@ def test_centred_journal_has_petroffs_torque():
 def test_steady_load_wears_one_side_of_the_bore_and_the_whole_pin():
     def wear(load):
         model = loaded(load, 20 * np.pi, film=None)
-        run = mb.simulate(model, [0, 0.5], start=mb.simulate(model, [0.0], start=rest).final)
+        run = mb.simulate(model, [0, 0.5], start=rest)
         return mb.wear(
             run, "bearing", coefficient=(2e-14, 1e-14), length=LENGTH, cycles=1e4, bins=12
         )

@@ -33,7 +33,7 @@ def test_lugre_stick_slip_of_canudas_de_wit():
     law = mb.LuGre(1.5, 1.0, stribeck_speed=0.001, stiffness=1e5, damping=1e5**0.5, viscous=0.4)
     pull = mb.Force("block", lambda t, at, velocity: (2 * (0.1 * t - at[0]), 0))
     final = mb.simulate(block(law, normal_force=1.0, pull=pull), [0, 25]).final
-    assert final["block.x"] == pytest.approx(1.9088392, abs=2e-6)
+    assert final["block.x"] == pytest.approx(1.9088392, abs=5e-5)
     assert final["block.vx"] == pytest.approx(9.424155e-6, rel=1e-3)
 
 

@@ -94,9 +94,9 @@ def test_first_impact_of_the_classic_slider_crank(clearance, expected):
 
 
 def test_later_turns_of_the_classic_slider_crank():
-    loose = classic(5e-4, [0, 1])
-    assert loose["slider.x"][-1] == pytest.approx(0.1705055, abs=0.02 * 5e-4)
-    assert loose.peak("motor.torque") == pytest.approx(1103, rel=5e-3)
+    loose = classic(5e-4, [0, 1], tolerance=1e-9)  # it is chaotic
+    assert loose["slider.x"][-1] == pytest.approx(0.1705055, abs=2e-7)
+    assert loose.peak("motor.torque") == pytest.approx(1103, rel=1e-3)
     tight = classic(2e-5, [1, 2], start=classic(2e-5, [0, 1]).final)
     assert tight["slider.x"][-1] == pytest.approx(0.170023766, abs=1e-8)
     assert tight.peak("slider.ax") == pytest.approx(20867, rel=2e-3)

@@ -115,3 +115,32 @@ def test_diagnosis_finds_a_force_that_rings_from_step_to_step():
     model = pendulum(strut=mb.TorsionSpring("ground", "bar.start", 1e6))
     run = mb.simulate(model, [0, 1], step=0.01, method=mb.Newmark(), peaks="strut.torque")
     assert kinds(run) == {("chatter", "strut")}
+
+
+def test_work_is_right_when_output_times_fall_on_the_corners_of_a_speed_table():
+    motor = mb.Motor("ground", "bar.start", speed=mb.Table([0, 0.5, 0.75], [0, 20, 10]))
+    run = mb.simulate(pendulum(motor=motor).replace({"gravity": None}), np.linspace(0, 1, 101))
+    np.testing.assert_allclose(
+        run.energy.work["motor"][np.array([50, 100])], np.array([400, 100]) / 12, rtol=1e-4
+    )
+
+
+def test_impact_that_starts_at_the_wall_is_listed():
+    model = ball_in_bore(mb.Hertz(STEEL), eccentricity=(1e-4, 0))
+    (impact,) = mb.simulate(model, [0, 1e-4]).impacts("wall")
+    np.testing.assert_allclose(
+        list(impact)[:5], [0, 1, 7480.1, 68.859e-6, 1], rtol=1e-4, atol=1e-12
+    )
+
+
+def test_integral_of_a_signal_covers_every_step():
+    run = mb.simulate(ball_in_bore(mb.Hertz(STEEL)), [0, 2.5e-4])
+    assert run.integral(lambda signal: signal("wall.normal_force"))[-1] == pytest.approx(
+        2 * 0.14, rel=1e-4
+    )
+
+
+def test_diagnosis_finds_energy_that_the_method_has_lost():
+    assert ("energy", None) in kinds(
+        mb.simulate(pendulum(), [0, 3], step=0.02, method=mb.Newmark(0.5, 1.0))
+    )

@@ -7,7 +7,7 @@ from scipy.spatial.transform import Rotation
 
 import jaxmbd as mb
 from jaxmbd.core.rotations import SpatialRotation
-from models import GRAVITY
+from models import GRAVITY, four_bar
 
 
 def vector(run, frame, prefix=""):
@@ -83,3 +83,32 @@ def test_door_on_a_leaning_hinge_has_the_closed_form_acceleration_and_slope():
     value, slope = jax.value_and_grad(acceleration)(0.3)
     assert value == pytest.approx(-1.5 * GRAVITY * np.sin(0.3) ** 2, rel=1e-6)
     assert slope == pytest.approx(-1.5 * GRAVITY * np.sin(0.6), rel=1e-6)
+
+
+def test_four_bar_of_slender_links_and_redundant_hinges_runs_in_any_plane():
+    flat = four_bar(motor=mb.Motor("ground", "crank.start", speed=10.0))
+    times = np.linspace(0, 5, 51)
+
+    def torque(tilt, turns):
+        model = mb.Model.spatial(
+            gravity=-GRAVITY * tilt[:, 1],
+            ground={
+                "a": mb.Marker(rotation=tilt),
+                "bearing": mb.Marker(0.3 * tilt[:, 0], rotation=tilt),
+            },
+            **{
+                name: mb.Bar(length=bar.length, mass=bar.mass, rotation=tilt @ turn)
+                for (name, bar), turn in zip(flat.bodies.items(), turns, strict=True)
+            },
+            **flat.connections
+            | {
+                "a": mb.Revolute("ground.a", "crank.start"),
+                "motor": mb.Motor("ground.a", "crank.start", speed=10.0),
+            },
+        )
+        return mb.simulate(model, times)["motor.torque"]
+
+    tilts = Rotation.random(16, rng=0).as_matrix()
+    turns = Rotation.from_euler("z", [[bar.angle] for bar in flat.bodies.values()]).as_matrix()
+    expected = np.broadcast_to(mb.simulate(flat, times)["motor.torque"], (16, 51))
+    np.testing.assert_allclose(jax.vmap(torque, (0, None))(tilts, turns), expected, atol=1e-4)

@@ -111,3 +111,19 @@ def test_body_on_a_bushing_has_six_modes_and_finite_gradients_where_they_repeat(
     values, slopes = jax.jvp(rates, (200.0,), (1.0,))
     np.testing.assert_allclose(values, [10, 10, 10, 15, 450**0.5, 30])
     np.testing.assert_allclose(slopes, [0.025] * 3 + [0] * 3, atol=1e-12)
+
+
+def stiffly_mounted(**parts):
+    return pendulum(
+        coil=mb.TorsionSpring("ground", "bar.start", stiffness=1e-2, rest_angle=0.5), **parts
+    ).replace({"gravity": None, "pivot": mb.Bushing("ground", "bar.start", 1e10)})
+
+
+def test_soft_spring_settles_beside_a_very_stiff_one():
+    assert mb.equilibrium(stiffly_mounted())["bar.angle"] == pytest.approx(0.5, abs=1e-6)
+
+
+def test_stiff_part_does_not_hide_a_body_that_nothing_holds():
+    model = stiffly_mounted(stone=mb.RigidBody(mass=1, inertia=1), push=mb.Force("stone", (1, 0)))
+    with pytest.raises(mb.SimulationError, match="on stone is left over"):
+        mb.equilibrium(model)

@@ -111,7 +111,7 @@ def knuckle_press(
 
     down = -np.pi / 2
     standard: dict[str, Any] = {
-        "ground": {"shaft": Marker(at=(0.57, -0.3)), "guide": Marker(angle=down)},
+        "ground": {"shaft": Marker(at=(0.56, -0.3)), "guide": Marker(angle=down)},
         "crank": Bar(length=0.06, mass=15.0),
         "rod": Bar(length=0.5, mass=12.0, angle=np.pi),
         "upper": Bar(length=0.3, mass=20.0, angle=down + 0.45),

@@ -74,7 +74,9 @@ def _with_loads(
     def correct(motion: Motion, _: None = None) -> tuple[Motion, None]:
         force = system.residuals(motion, time, motion.multipliers).force
         errors = system.acceleration_errors(motion, time)
-        changes = solve_constrained(mass, jacobian[: len(errors)], -force, -errors)
+        changes = solve_constrained(
+            mass, jacobian[: len(errors)], -force, -errors, Scales.of(system).metric
+        )
         acceleration, multipliers = (
             motion.acceleration + changes[0],
             motion.multipliers + changes[1],
@@ -184,7 +186,7 @@ def _assemble_velocity(
     still = jnp.zeros(len(mass))
     jacobian, (at_rest, given) = jax.jacfwd(conditions, has_aux=True)(still)
     momentum = dot(mass, earlier.velocity) if earlier else still
-    velocity, _ = solve_constrained(mass, jacobian, momentum, -at_rest)
+    velocity, _ = solve_constrained(mass, jacobian, momentum, -at_rest, Scales.of(system).metric)
 
     errors = dot(jacobian, velocity) + at_rest
     typical = dot(jnp.abs(jacobian), jnp.abs(velocity)) + jnp.abs(at_rest)

@@ -12,15 +12,18 @@ from jaxmbd.kernel.tables import choose
 from jaxmbd.solve.contacts import Gaps
 from jaxmbd.solve.scales import Scales
 from jaxmbd.solve.settings import Settings
+from jaxmbd.solve.stillness import highest_frequency
 from jaxmbd.solve.touch_down import Approach
 from jaxmbd.system.equations import Motion, Rates, System
 
 # Step sizes as shares of the whole run.
-_FIRST, _LONGEST = 1e-5, 1e-2
+_FIRST, _LONGEST, _LEAST_STILL = 1e-5, 1e-2, 1e-6
+_SLOWEST = 1e-3  # a coordinate is followed relative to its own speed, down to this share of all
 # A law state acts only through the motion, whose error is controlled too, so it is allowed more.
-_LAW_ALLOWANCE = 100
+_LAW_ALLOWANCE = 10
 _AIM = 0.2  # the share of the allowed error that the next step is sized for
 _MOST_HALVINGS, _RUNGS_PER_DOUBLING = 4, 4
+_STILL_GROWTH = 1.125
 _ORDER_RELUCTANCE = 0.1  # the doublings that another order must gain
 _JUMP, _INSTANT = 1e-2, 1e-11  # a speed and a time, in units of the model's size and the whole run
 # The second difference of an impact's depth, as a share of that depth. About nine steps give this.
@@ -34,6 +37,7 @@ class Trial(NamedTuple):
     size: Array
     time: Array
     reached: Motion
+    jolt: Array  # the change in the accelerations
     converged: Array
     coasts: Array  # whether it keeps its prediction, which leaves its error unknown
     is_past_corner: Array
@@ -109,7 +113,8 @@ class _ControlledPace(NamedTuple):
     step_limit: Array
     order: Array
     steps_at_order: Array
-    top_speed: Array
+    still_step: Array  # the longest while nothing has happened; then zero
+    top_speeds: Array
     approach: Approach
     imposed_speeds: Array
 
@@ -128,11 +133,16 @@ class ErrorControl(NamedTuple):
         return _LONGEST * self.duration if given is None else jnp.asarray(given)
 
     def begin(self, motion: Motion) -> _ControlledPace:
+        orders, tolerance = self.settings.method.orders, jnp.asarray(self.settings.tolerance)
+        phase = jnp.exp(jnp.log(10 * tolerance) / (orders[-1] + 1))  # that one step may cover
+        still_step = phase / highest_frequency(self.system, motion, self.scales)
+        still_step = jnp.minimum(jnp.fmax(still_step, _LEAST_STILL * self.duration), self._longest)
         return _ControlledPace(
-            jnp.minimum(_FIRST * self.duration, self._longest),
-            jnp.int64(self.settings.method.orders[0]),
+            jnp.minimum(_FIRST * self.duration, still_step / 100),
+            jnp.int64(orders[0]),
             jnp.int64(0),
-            jnp.zeros(()),
+            still_step,
+            jnp.zeros_like(motion.velocity),
             Approach.starting_at(self.system, motion, self.scales),
             self.system.imposed_speeds(motion.position, jnp.zeros(())),
         )
@@ -145,11 +155,11 @@ class ErrorControl(NamedTuple):
 
     def judge(self, pace: _ControlledPace, trial: Trial) -> Verdict:
         approach = pace.approach.after(self.system, trial.reached, self.scales, trial.size)
-        top_speed = jnp.maximum(pace.top_speed, self.scales.speed(trial.reached.velocity))
+        top_speeds = jnp.maximum(pace.top_speeds, jnp.abs(trial.reached.velocity))
         imposed = self.system.imposed_speeds(trial.reached.position, trial.time)
         is_sound = trial.is_solved & ~pace.approach.overshoots(approach, trial.size)
         is_sound &= ~self._has_jumped(imposed - pace.imposed_speeds, trial.size)
-        excess = self._squared_excess(trial, top_speed)
+        excess = self._squared_excess(trial, top_speeds)
         is_accepted = is_sound & (self._at(pace.order, excess) <= 1)
 
         order, doublings = self._best_order(pace, excess, is_accepted)
@@ -160,12 +170,20 @@ class ErrorControl(NamedTuple):
         rungs = jnp.where(is_accepted, rungs, jnp.minimum(rungs, -1))
         step_limit = trial.size * jnp.exp(rungs * (math.log(2) / _RUNGS_PER_DOUBLING))
 
+        is_still = trial.size**2 * self.scales.speed(trial.jolt) <= self.scales.rounding(
+            trial.reached.position
+        )
+        still_step = jnp.where(is_still, pace.still_step, 0.0)
+        order, step_limit = choose(
+            is_accepted & (still_step > 0), self._while_still(pace, trial.size), (order, step_limit)
+        )
+
         restarts = is_accepted & (jnp.any(pace.approach.touches(approach)) | trial.is_past_corner)
         order = jnp.where(restarts, self.settings.method.orders[0], order)
         steps_at_order = jnp.where(
             restarts | (order != pace.order), 0, pace.steps_at_order + is_accepted
         )
-        learnt = choose(is_accepted, (top_speed, approach, imposed), pace[3:])
+        learnt = choose(is_accepted, (still_step, top_speeds, approach, imposed), pace[3:])
         delays = pace.approach.delays(approach, self.scales, self.duration)
         return Verdict(
             _ControlledPace(jnp.minimum(step_limit, self._longest), order, steps_at_order, *learnt),
@@ -175,18 +193,28 @@ class ErrorControl(NamedTuple):
             Pinning(delays, pace.approach.pinned_steps > 0) if len(delays) else None,
         )
 
+    def _while_still(self, pace: _ControlledPace, step: Array) -> tuple[Array, Array]:
+        """The order rises as soon as it can, and the step grows no faster than is stable."""
+        order = pace.order + (
+            (pace.steps_at_order >= pace.order) & (pace.order < self.settings.method.orders[-1])
+        )
+        return order, jnp.minimum(
+            jnp.minimum(_STILL_GROWTH * pace.step_limit, 2 * step), pace.still_step
+        )
+
     def _has_jumped(self, speed_changes: Array, step: Array) -> Array:
         """A short enough step would pass a jump in a drive's speed, with a meaningless load."""
         is_large = jnp.abs(speed_changes) * self.duration > _JUMP * self.scales.size
         return jnp.any(is_large) & (step < _INSTANT * self.duration)
 
-    def _squared_excess(self, trial: Trial, top_speed: Array) -> Array:
+    def _squared_excess(self, trial: Trial, top_speeds: Array) -> Array:
         """At each order, the error over what is allowed."""
         scales, tolerance = self.scales, jnp.asarray(self.settings.tolerance)
         rounding = scales.rounding(trial.reached.position)
         distance = tolerance * scales.resolution
         # Relative to the speed too, so that a small vibration is followed as well as a large one.
-        speed = jnp.minimum(distance / trial.size, tolerance * top_speed)
+        own_speeds = top_speeds * scales.levers + _SLOWEST * scales.speed(top_speeds)
+        speed = jnp.minimum(distance / trial.size, tolerance * own_speeds)
         weights = Rates(
             scales.levers / (distance + rounding),
             scales.levers / (speed + rounding / trial.size),

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmbd.core.vectors import Array
+from jaxmbd.solve.energy import energy_of
 from jaxmbd.solve.impacts import find_impacts
 from jaxmbd.solve.request import Request
 from jaxmbd.solve.scales import Scales
@@ -82,6 +83,7 @@ def diagnose(request: Request, ending: Ending, message: str) -> Diagnosis:
             *_of_the_solver(figures),
             *_of_constraints(request, log),
             *_of_contacts(request, log, figures),
+            *_of_energy(request, log),
         ]
     return replace(figures, findings=tuple(findings))
 
@@ -157,6 +159,20 @@ def _of_contacts(request: Request, log: StepLog, figures: Diagnosis) -> Iterator
                 if request.settings.step is None
                 else "Shorten `step`, or leave it out.",
             )
+
+
+def _of_energy(request: Request, log: StepLog) -> Iterator[Finding]:
+    energy = energy_of(request)
+    exchanged = [*energy.work.values(), *energy.dissipation.values(), log.kinetic_energy]
+    floor = 1e-9 * np.nanmax(np.abs(energy.potential))  # for a mechanism at rest
+    largest = max(floor, *(np.nanmax(np.abs(values)) for values in exchanged))
+    if (lost := np.nanmax(np.abs(energy.numerical_loss))) > _NOTABLE * largest:
+        yield Finding(
+            "energy",
+            None,
+            f"The method itself lost or created {lost / largest:.0%} of the energy in play.",
+            "Lower `tolerance` or `step`.",
+        )
 
 
 def _zigzag(values: Any) -> float:

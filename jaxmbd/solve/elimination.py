@@ -14,8 +14,9 @@ from jax import lax
 
 from jaxmbd.core.vectors import Array, dot
 
-# A pivot that has cancelled to this share of its size is rounding error.
-_REDUNDANCY = 1e-12
+# A pivot that has cancelled to this share of its size is rounding error. Masses that differ widely
+# cancel too, so this is judged with a metric from the geometry alone, wherever that is at hand.
+REDUNDANCY = 1e-10
 # Any unrolling has the native kernel write the loop out in full. More only slows XLA down.
 _UNROLL = 2
 
@@ -42,6 +43,7 @@ class Factors(NamedTuple):
     pivots: Array  # zero where skipped
     inverse_pivots: Array
     uncancelled: Array  # what the bodies alone make of a multiplier's pivot
+    skipped: Array
 
     @property
     def transposed(self) -> "Factors":
@@ -51,6 +53,10 @@ class Factors(NamedTuple):
     def pivot_sizes(self) -> Array:
         """For each unknown, in the matrix's own order."""
         return jnp.abs(_permuted(self.pivots, self.ordering.places))
+
+    @property
+    def is_skipped(self) -> Array:
+        return _permuted(self.skipped, self.ordering.places)
 
     @property
     def weakness(self) -> Array:
@@ -70,38 +76,64 @@ class Factors(NamedTuple):
 
 
 @jax.jit
-def factorise(matrix: Array, ordering: Ordering) -> Factors:
+def factorise(matrix: Array, ordering: Ordering, redundancy: Any, is_redundant: Any) -> Factors:
+    """Skips the multipliers that are known to be redundant, or whose pivots cancel to `redundancy`."""
     count = np.arange(len(matrix))
 
     def eliminate(carry: Any, step: Any) -> Any:
-        (matrix, sizes), (k, is_multiplier) = carry, step
+        (matrix, sizes), (k, is_multiplier, redundancy, is_redundant) = carry, step
         row, column = _entry(matrix, k), _entry(matrix, k, axis=1)
         pivot, size = _entry(row, k), _entry(sizes, k)
-        is_skipped = is_multiplier & (jnp.abs(pivot) <= _REDUNDANCY * size)
+        is_skipped = is_multiplier & (is_redundant | (jnp.abs(pivot) <= redundancy * size))
         inverse = jnp.where(is_skipped, 0.0, 1 / pivot)
         row, column = jnp.where(count > k, row, 0.0), jnp.where(count > k, column, 0.0)
         scaled_row = row * inverse
         # What the bodies add to a constraint's pivot is the size that it may cancel from.
         sizes = sizes + jnp.where(is_multiplier, 0.0, column * scaled_row)
-        factors = (column * inverse, scaled_row, jnp.where(is_skipped, 0.0, pivot), inverse, size)
+        factors = (
+            column * inverse,
+            scaled_row,
+            jnp.where(is_skipped, 0.0, pivot),
+            inverse,
+            size,
+            is_skipped,
+        )
         return (matrix - column[:, None] * scaled_row, sizes), factors
 
     matrix = _permuted(_permuted(matrix, ordering.order).T, ordering.order).T
-    start, steps = (matrix, jnp.zeros(len(matrix))), (count, ordering.is_multiplier)
+    skipping = (
+        _permuted(jnp.broadcast_to(x, len(matrix)), ordering.order)
+        for x in (redundancy, is_redundant)
+    )
+    start, steps = (matrix, jnp.zeros(len(matrix))), (count, ordering.is_multiplier, *skipping)
     return Factors(ordering, *lax.scan(eliminate, start, steps, unroll=_UNROLL)[1])
 
 
 @jax.jit
-def solve_constrained(mass: Array, jacobian: Array, force: Array, target: Array) -> Any:
+def solve_constrained(
+    mass: Array, jacobian: Array, force: Array, target: Array, metric: Array | None = None
+) -> Any:
     """The x and y of ``mass @ x + jacobian.T @ y = force`` with ``jacobian @ x = target``.
 
     Rows of the Jacobian take priority in the order given. The factors carry no derivative; one
-    step of refinement restores it exactly.
+    step of refinement restores it exactly. A diagonal `metric` decides in place of `mass` which
+    rows are redundant.
     """
     rows, columns = jacobian.shape
-    matrix = jnp.block([[mass, jacobian.T], [jacobian, jnp.zeros((rows, rows))]])
-    is_multiplier = np.arange(len(matrix)) >= columns
-    factors = factorise(lax.stop_gradient(matrix), Ordering.by_rank(is_multiplier, is_multiplier))
+    is_multiplier = np.arange(rows + columns) >= columns
+    ordering = Ordering.by_rank(is_multiplier, is_multiplier)
+
+    def bordered(corner: Array) -> Array:
+        return jnp.block([[corner, jacobian.T], [jacobian, jnp.zeros((rows, rows))]])
+
+    matrix = bordered(mass)
+    skipping: tuple[Any, Any] = (REDUNDANCY, False)
+    if metric is not None:
+        geometry = factorise(
+            lax.stop_gradient(bordered(metric * np.eye(columns))), ordering, *skipping
+        )
+        skipping = (0.0, geometry.is_skipped)
+    factors = factorise(lax.stop_gradient(matrix), ordering, *skipping)
     right_side = jnp.concatenate([force, target])
     solution = factors.solve(lax.stop_gradient(right_side))
     solution += factors.solve(right_side - dot(matrix, solution))

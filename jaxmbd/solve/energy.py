@@ -4,7 +4,7 @@ import equinox as eqx
 import jax
 
 from jaxmbd.core.frames import Twist, power
-from jaxmbd.core.vectors import Array, dot, join
+from jaxmbd.core.vectors import Array, join
 from jaxmbd.solve.request import Request, plan
 from jaxmbd.system.equations import Motion, System
 
@@ -63,10 +63,8 @@ def _balance(request: Request, motion: Motion, integrals: Array) -> Energy:
     system = request.system()
 
     def energies(motion: Motion) -> tuple[Array, Array]:
-        position, velocity, *_ = motion
-        elastic = _stored(system, position, motion.law_states).sum()
-        kinetic = dot(velocity, system.momentum(position, velocity)) / 2
-        return kinetic, system.potential_energy(position) + elastic
+        elastic = _stored(system, motion.position, motion.law_states).sum()
+        return system.kinetic_energy(motion), system.potential_energy(motion.position) + elastic
 
     kinetic, potential = jax.vmap(energies)(motion)
     given = dict(zip(system.model.connections, integrals.T, strict=True))

@@ -21,17 +21,18 @@ from jaxmbd.solve.validity import START_OK_RULE, validity
 from jaxmbd.system.equations import System
 from jaxmbd.system.model import Model
 
-_MAX_ITERATIONS = 5000  # a journal creeps along a stiff wall in many short steps
+_MAX_ITERATIONS = 2000
 _MAX_TURN = 0.2  # radians an iteration, so that a loop stays on its branch
-_CLOSING_ITERATIONS = 4
+_CLOSING_ITERATIONS = 8
+_STIFF = 100  # times the stiffness that the trusted radius stands for
 _BALANCE = 1e-8  # the share of the largest force that may be left over
-_NEUTRAL = 1e-13  # a force or stiffness below this share of the largest is rounding
+_NEUTRAL = 1e-14  # a force or stiffness below this share of the largest is rounding
 
 
 class _Search(NamedTuple):
     position: Array
     radius: Array  # the furthest that the next step may go
-    largest_force: Array
+    is_balanced: Any
     is_moving: Any
     iterations: Any
 
@@ -77,8 +78,7 @@ def _equilibrium(model: Model, time: Array, start: State | None) -> State:
     search = _sink(frozen, scales)
     rest = _with_derivative(placed, search.position)
     leftover, multipliers, _ = rest.balance()
-    noise = 100 * jnp.abs(rest.stiffness(multipliers)).max() * scales.rounding(rest.position)
-    is_balanced = jnp.abs(leftover).max() <= _BALANCE * search.largest_force + noise
+    is_balanced = search.is_balanced & ~search.is_moving
     by_body = system.by_body(jnp.abs(leftover), system.layout.velocities)
     unbalanced = join([by_body[n].max() if n in by_body else 0.0 for n in model.names])
     fault = first_fault(
@@ -104,32 +104,44 @@ def _sink(rest: Rest, scales: Scales) -> _Search:
     def iterate(search: _Search) -> _Search:
         here = rest._replace(position=search.position)
         force, multipliers, largest = here.balance()
-        largest, freedom = jnp.maximum(largest, search.largest_force), here.freedom()
+        freedom, rounding = here.freedom(), scales.rounding(search.position)
         stiffnesses, axes = jnp.linalg.eigh(freedom @ here.stiffness(multipliers) @ freedom)
-        shares = jnp.where(jnp.abs(force @ axes) > _NEUTRAL * largest, force @ axes, 0.0)
+        shares, noise = force @ axes, jnp.abs(stiffnesses) * rounding
+        is_balanced = jnp.all(jnp.abs(shares) <= _BALANCE * largest + 100 * noise)
+        shares = jnp.where(jnp.abs(shares) > _NEUTRAL * largest + noise / 8, shares, 0.0)
         firmness = jnp.abs(stiffnesses) + length(shares) / search.radius
         step = axes @ jnp.where(shares == 0, 0.0, shares / firmness)
         step /= jnp.maximum(
             jnp.max(jnp.abs(step) * rest.units * rest.system.is_angular) / _MAX_TURN, 1
         )
 
-        def close(there: Rest, _: None) -> tuple[Rest, None]:
-            return there.moved(there.nearest(0 * step, there.errors())[0]), None
+        # A straight step stretches whatever is stiff, such as a curved wall. Let that settle too.
+        is_stiff = jnp.abs(stiffnesses) > _STIFF * length(shares) / search.radius
+        compliances = jnp.where(
+            is_stiff & (noise > _NEUTRAL * noise.max()), 1 / jnp.abs(stiffnesses), 0.0
+        )
 
-        there = lax.scan(close, here.moved(step), length=_CLOSING_ITERATIONS)[0]
-        is_downhill = dot(force + there.balance()[0], step) > 0
+        def close(position: Array, _: None) -> tuple[Array, Any]:
+            there = here._replace(position=position)
+            force = there.balance()[0]
+            shift = there.nearest(axes @ (compliances * (force @ axes)), there.errors())[0]
+            return there.moved(shift).position, (position, force)
+
+        tried = lax.scan(close, here.moved(step).position, length=_CLOSING_ITERATIONS)[1]
+        there, later_force = here._replace(position=tried[0][-1]), tried[1][-1]
+        is_downhill = dot(force + later_force, step) > 0
         is_good = is_downhill & jnp.all(scales.is_closed(there.errors(), 1e-10))
         radius = jnp.where(
             is_good, jnp.minimum(2 * search.radius, 1e3 * scales.size), length(step) / 4
         )
-        is_moving = length(step) > scales.rounding(search.position)
+        is_moving = length(step) > rounding
         position = choose(is_good, there.position, search.position)
-        return _Search(position, radius, largest, is_moving, search.iterations + 1)
+        return _Search(position, radius, is_balanced, is_moving, search.iterations + 1)
 
     return lax.while_loop(
         lambda search: search.is_moving & (search.iterations < _MAX_ITERATIONS),
         iterate,
-        _Search(rest.position, scales.resolution / 10, jnp.zeros(()), True, 0),
+        _Search(rest.position, scales.resolution / 10, False, True, 0),
     )
 
 

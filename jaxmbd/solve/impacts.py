@@ -41,7 +41,9 @@ def find_impacts(log: StepLog, joint: str) -> np.recarray:
     return np.sort(np.concatenate(found), order="time").view(np.recarray)
 
 
-def _at_one_site(site: int, times: Any, gaps: Gaps, forces: Any) -> np.recarray:
+def _at_one_site(site: int, times: Any, gaps: Any, forces: Any) -> np.recarray:
+    if 0 < gaps.depths[0] < 1e-6 * gaps.depths.max():  # it starts just touching
+        gaps = gaps._replace(depths=np.append(0, gaps.depths[1:]))
     changes = np.diff((np.asarray(gaps.depths) > 0).astype(int))
     onsets, partings = np.flatnonzero(changes > 0), np.flatnonzero(changes < 0)
     partings = partings[partings > onsets.min(initial=len(times))]

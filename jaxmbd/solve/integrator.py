@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.flatten_util import ravel_pytree
 
@@ -79,7 +80,9 @@ class Integrator(NamedTuple):
         if earlier is not None and earlier.is_unchanged is not None:
             kept = Past(earlier.motion, earlier.last_step, earlier.history)
             learnt = ravel_pytree(known)[1](earlier.experience)
-            past, known = choose(earlier.is_unchanged, (kept, learnt), (past, known))
+            past, known = choose(
+                earlier.is_unchanged & (earlier.last_step > 0), (kept, learnt), (past, known)
+            )
             motion = past.motion
 
         integrals, quadrature = None, None
@@ -139,6 +142,7 @@ class Integrator(NamedTuple):
         if pinning is not None:
             size = jnp.where(pinning.is_pinned, lax.stop_gradient(size), size)
         scheme, step = self._step(state, size, choice.order)
+        step = step._replace(redundancy=choice.redundancy)
         # Traced, so that anything a user's law closes over is a leaf and gets its derivative.
         residual = trace(step.residual, choice.root)
         root = implicit_root(step.structure, residual, choice.root, step.projection)
@@ -147,6 +151,10 @@ class Integrator(NamedTuple):
         motion = step.outcome(jnp.where(choice.coasts, coasted, root))
         system, time, law_rates = self.system, step.time, step.law_rates(motion)
         remembered = (size, scheme.history(motion))
+        quadrature, integrals = memory.quadrature, latest.integrals
+        if self.integrands is not None and quadrature is not None:
+            quadrature, gain = quadrature.after(self.integrands(system, motion, time), size)
+            integrals = integrals + gain
         if len(driven_rows(system)):
             motion = lax.cond(
                 choice.is_past_corner,
@@ -164,24 +172,24 @@ class Integrator(NamedTuple):
                 jnp.zeros_like(motion.latches),
             )
             delay = delay_of(system, motion, pinning.delays)
-            motion, time, size = delayed((motion, time, size), (rates, 1.0, 1.0), delay)
+            sample_rates = Sample(rates, quadrature and quadrature.last)
+            (motion, integrals), time, size = delayed(
+                (Sample(motion, integrals), time, size), (sample_rates, 1.0, 1.0), delay
+            )
         if pinning is not None or len(driven_rows(system)):
             fresh = self.settings.method.fresh_history(system, motion, law_rates)
             remembered = choose(choice.restarts, (jnp.zeros(()), fresh), remembered)
+            if self.integrands is not None:
+                afresh = Quadrature.starting_at(self.integrands(system, motion, time))
+                quadrature = choose(choice.restarts, afresh, quadrature)
 
         motion = system.latched(motion, time)
-        quadrature, integrals = memory.quadrature, latest.integrals
-        if self.integrands is not None and quadrature is not None:
-            quadrature, gain = quadrature.after(self.integrands(self.system, motion, time), size)
-            integrals = integrals + gain
         peaks = memory.peaks.after(self._magnitudes(motion, time), size, memory.last_step)
         sample, memory = Sample(motion, integrals), Memory(time, *remembered, peaks, quadrature)
         if pinning is None:
             return sample, memory
         lag = target - time
-        at_target = delayed(
-            sample, Sample(rates, quadrature and quadrature.last), lag - lax.stop_gradient(lag)
-        )
+        at_target = delayed(sample, sample_rates, lag - lax.stop_gradient(lag))
         return at_target, memory._replace(latest=sample)
 
     def conclude(self, state: LoopState, control: Control, target: Array) -> Ending:
@@ -218,6 +226,14 @@ class Integrator(NamedTuple):
         )
         scheme, step = self._step(state, remaining / steps_to_target, pace.order)
         extrapolated = self._extrapolated(state, known, step.size)
+        if self.settings.constraints is None:  # a skipped multiplier stays at its guess
+            is_idle = np.array(self.system.layout.holds_position, bool) & (
+                known.conditioning.idle_steps > 0
+            )
+            extrapolated = extrapolated._replace(
+                multipliers=jnp.where(is_idle, 0.0, extrapolated.multipliers)
+            )
+        step = step._replace(redundancy=known.conditioning.redundancy)
         guess = step.leading_to(scheme.guess(extrapolated))
         root = step.solve(guess, scales, self.settings.max_iterations)
         surprise = step.surprise(root.value, guess, scales) / scales.size
@@ -229,7 +245,10 @@ class Integrator(NamedTuple):
         if len(largest):
             is_past_corner, largest = has_turned_corner(self.system, reached, step.time, largest)
             is_past_corner &= ~coasts
-        trial = Trial(step.size, step.time, reached, root.converged, coasts, is_past_corner, errors)
+        jolt = reached.acceleration - motion.acceleration
+        trial = Trial(
+            step.size, step.time, reached, jolt, root.converged, coasts, is_past_corner, errors
+        )
         verdict = controller.judge(pace, trial)
 
         trend = jax.tree.map(jnp.subtract, Loads.of(reached), Loads.of(motion))
@@ -237,6 +256,7 @@ class Integrator(NamedTuple):
         choice = Choice(
             steps_to_target,
             pace.order,
+            step.redundancy,
             unknowns,
             coasts,
             is_past_corner,

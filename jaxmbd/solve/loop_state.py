@@ -55,6 +55,7 @@ class Control(NamedTuple):
 class Choice(NamedTuple):
     steps_to_target: Array
     order: Array
+    redundancy: Array
     root: Array
     coasts: Array
     is_past_corner: Array

@@ -86,16 +86,19 @@ def _modes(state: State) -> tuple[Array, Array, Array, Array]:
     factor = jnp.linalg.cholesky(freedom @ mass @ freedom + locked)
     whitening = solve_triangular(factor, np.eye(size), lower=True)
     basis = freedom @ whitening.T
-    stiffness = basis.T @ rest.stiffness(multipliers, law_gearing) @ basis
+    unscaled = rest.stiffness(multipliers, law_gearing)
+    stiffness = basis.T @ unscaled @ basis
     ceiling = lax.stop_gradient(2 * jnp.abs(stiffness).sum(axis=1).max() + 1e-6)
     squares, axes = _eigenpairs(stiffness + ceiling * whitening @ locked @ whitening.T)
 
     freedoms = jnp.round(jnp.nan_to_num(lax.stop_gradient(jnp.trace(freedom)), nan=size)).astype(
         int
     )
-    is_free, is_neutral = np.arange(size) < freedoms, jnp.abs(squares) < _NEUTRAL * ceiling
-    rates = jnp.sqrt(jnp.abs(jnp.where(is_neutral, 1.0, squares)))
+    is_free = np.arange(size) < freedoms
     shapes = jnp.where(is_free[:, None], (basis @ axes).T, 0.0)
+    noise = ceiling + jnp.abs(unscaled).sum(axis=1).max() * (shapes**2).sum(axis=1)
+    is_neutral = jnp.abs(squares) < _NEUTRAL * noise
+    rates = jnp.sqrt(jnp.abs(jnp.where(is_neutral, 1.0, squares)))
     shapes *= jnp.sign(jnp.take_along_axis(shapes, jnp.abs(shapes).argmax(1, keepdims=True), 1))
     frequencies = jnp.where(is_neutral, 0.0, jnp.sign(squares) * rates / (2 * np.pi))
     ratios = jnp.where(is_neutral, 0.0, jnp.sum(shapes @ damping * shapes, axis=1) / (2 * rates))

@@ -17,13 +17,14 @@ import numpy as np
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
-from jaxmbd.core.vectors import Array, Scalar, dot, join
+from jaxmbd.core.vectors import Array, Scalar, dot, join, split
 from jaxmbd.solve.elimination import Factors, Ordering, factorise
 
 # A correction this small, relative to the solution, is applied and ends the iteration.
 _TOLERANCE = 1e-6
 _DERIVATIVE_TOLERANCE = 1e-8
 _MAX_REFINEMENTS = 40
+_BY_MASS = 1e-12  # the share to which a pivot with masses in it must cancel to be redundant
 _FAST = 0.1  # a matrix is renewed when its corrections shrink by less than this factor
 
 Residual = Callable[[Array], Array]
@@ -56,8 +57,9 @@ class Projection(NamedTuple):
     """How a shift enters the equations."""
 
     resistance: Array  # to each coordinate
-    weight: Array  # gives its pivots the unit of the kick's
     reach: Array  # how far a kick moves the positions, where a shift moves them by one
+    step: Array
+    redundancy: Any  # for each constraint, the share to which its pivot may cancel
 
 
 class NewtonMatrix(NamedTuple):
@@ -87,13 +89,30 @@ class NewtonMatrix(NamedTuple):
             resistance = shift.resistance * np.eye(sizes.shift)
             projection = jnp.block([[resistance, constraints.T], [constraints, corner]])
         is_multiplier = np.repeat(Unknowns(False, False, True, False, True), sizes)
-        factors = [
-            factorise(matrix, Ordering.by_rank(ranks[block], is_multiplier[block]))
-            for matrix, block in ((dynamics, slice(first)), (projection, slice(first, None)))
+        orderings = [
+            Ordering.by_rank(ranks[at], is_multiplier[at])
+            for at in (slice(first), slice(first, None))
         ]
-        pivots = [factors[0].pivot_sizes, factors[1].pivot_sizes * (shift.weight if shift else 0.0)]
-        is_measured = np.repeat(Unknowns(0.0, 1.0, 1.0, 1.0, 0.0), sizes)
-        return cls(factors[0], coupling, factors[1], jnp.concatenate(pivots) * is_measured)
+        redundancy = join(
+            [
+                np.zeros(sizes.shift),
+                np.ones(sizes.multipliers) * (shift.redundancy if shift else 0.0),
+            ]
+        )
+        geometry = factorise(projection, orderings[1], redundancy, False)
+        # The geometry says which position constraints are redundant. Others have to show it here.
+        is_held = np.pad(np.array(holds_position, bool) & (shift is not None), (sum(sizes[:2]), 0))
+        is_redundant = is_held & jnp.pad(geometry.is_skipped, (sizes.law_states, 0))
+        factors = factorise(dynamics, orderings[0], np.where(is_held, 0, _BY_MASS), is_redundant)
+
+        pivots = Unknowns(*split(join([factors.pivot_sizes, np.zeros(second)]), sizes))
+        shifts = pivots.kick / shift.step**2 if shift else pivots.shift
+        return cls(
+            factors,
+            coupling,
+            geometry,
+            join(pivots._replace(law_states=np.zeros(sizes.law_states), shift=shifts)),
+        )
 
     def solve(self, right_side: Array) -> Array:
         first, second = lax.split(right_side, self.coupling.shape[::-1])

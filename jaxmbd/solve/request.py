@@ -53,9 +53,12 @@ def plan(request: Request, should_log: Any, integrands: Callable[..., Array] | N
     """The time loop of a request, with any `integrands` integrated along it."""
     model, times, settings, start = request.model, request.times, request.settings, request.start
     system, elapsed = request.system(), times - times[0]
-    known = {f"{TIMES_RULE}.": jnp.all(jnp.isfinite(times)) & jnp.all(times[1:] > times[:-1])}
-    if start is not None:
-        known |= {START_OK_RULE: start.ok, f"{START_RULE}.": starts_on_time(times, start)}
+    known: dict[str, Any] = {
+        f"{TIMES_RULE}.": jnp.all(jnp.isfinite(times)) & jnp.all(times[1:] > times[:-1])
+    }
+    # Listed even without a start, so that every run of a model ends in a state of one structure.
+    known[START_OK_RULE] = start is None or start.ok
+    known[f"{START_RULE}."] = start is None or starts_on_time(times, start)
     rules, are_valid = validity(model, known, settings)
     names = Names(model.names, rules)
     integrator = Integrator(

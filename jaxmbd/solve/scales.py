@@ -17,6 +17,7 @@ class Scales(NamedTuple):
     size: Array  # the reach of the largest body
     resolution: Array  # the smallest length that matters: the tightest clearance, or else `size`
     levers: Array  # how far a body's points move for each unit of a velocity coordinate
+    metric: Array  # a mass for each coordinate that owes nothing to the real ones
     law_states: Array
     plays: Array  # for each place that can strike; small against `size`, even where it is open
     noise: Scalar = 1.0  # how much the constraints amplify rounding
@@ -30,10 +31,15 @@ class Scales(NamedTuple):
         angular = [np.array(body.is_angular(model.space)) for body in bodies]
         size = jnp.max(join(radii))
         plays = join([part.play() for part in connections])
+        levers = join([jnp.where(a, radius, 1.0) for a, radius in zip(angular, radii, strict=True)])
         return Scales(
             size,
             jnp.min(join([size, plays])),
-            join([jnp.where(a, radius, 1.0) for a, radius in zip(angular, radii, strict=True)]),
+            levers,
+            # Whole octaves, so that it has no derivative to leave out.
+            jnp.where(
+                system.is_angular, jnp.exp(np.log(2) * jnp.round(jnp.log2(levers * size))), 1.0
+            ),
             join([part.state_scales(model.space) for part in connections]),
             jnp.repeat(jnp.minimum(plays, size / 100), np.array(system.layout.contacts, int)),
         )

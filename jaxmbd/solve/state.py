@@ -81,11 +81,21 @@ class State(Outcome):
                 is_unchanged = jnp.all(
                     jnp.stack([*map(jnp.array_equal, *map(jax.tree.leaves, both))])
                 )
+                is_unchanged &= _unless_differentiated(model) > 0
                 last_step, history = self._stride.last_step, self._stride.history
                 return Resumption(
                     self._motion, is_unchanged, last_step, history, self._ending.experience
                 )
         return Resumption(self.motion_in(system))
+
+
+@jax.custom_jvp
+def _unless_differentiated(model: Model) -> Array:
+    """One; but zero under a derivative by the model, which the method's history does not have."""
+    return jnp.ones(())
+
+
+_unless_differentiated.defjvp(lambda primals, tangents: (jnp.zeros(()), jnp.zeros(())))
 
 
 def check_model_and_start(model: object, start: object) -> None:

@@ -39,7 +39,7 @@ _MESSAGES = {
     ),
     Status.NOT_FINITE: (
         "At t = {time:.6g} s, {culprit} gave a value that is NaN or infinite. Check that its law "
-        "or drive is defined for every state that the run reaches."
+        "or drive is defined for every state that the run reaches, and that a table covers it."
     ),
     Status.NO_CONVERGENCE: (
         "At t = {time:.6g} s, no step converged, however short; the largest load was on {culprit}. "

@@ -5,13 +5,14 @@ Leimkuhler, unless Baumgarte's treatment is asked for.
 """
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxmbd.core.vectors import Array, Scalar, join, split
+from jaxmbd.solve.elimination import REDUNDANCY
 from jaxmbd.solve.methods import Formula, Loads
 from jaxmbd.solve.newton import Accuracy, Projection, Root, Structure, Unknowns, find_root
 from jaxmbd.solve.scales import ROUNDING, Scales
@@ -34,6 +35,7 @@ class Step(NamedTuple):
     baumgarte: Baumgarte | None
     time: Array
     size: Array
+    redundancy: Any = REDUNDANCY
 
     @property
     def unknown_sizes(self) -> Unknowns:
@@ -55,8 +57,8 @@ class Step(NamedTuple):
     def projection(self) -> Projection | None:
         if self.baumgarte is not None:
             return None
-        masses = self.system.masses(self.formula.position)
-        return Projection(masses, self.formula.lead / self.size**4, self.formula.reach)
+        metric = Scales.of(self.system).metric
+        return Projection(metric, self.formula.reach, self.size, self.redundancy)
 
     def unknowns(self, flat: Array) -> Unknowns:
         return Unknowns(*split(flat, self.unknown_sizes))

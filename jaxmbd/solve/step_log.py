@@ -19,6 +19,7 @@ class StepLog(NamedTuple):
     """One row for the start, and one for each step."""
 
     elapsed: Any
+    kinetic_energy: Any
     gaps: dict[str, Gaps]  # of the connections that can strike, with a column for each place
     normal_forces: dict[str, Any]  # likewise
     tracked: dict[str, Any]  # the signals whose peaks are tracked
@@ -55,6 +56,7 @@ def _probe(request: Request, motion: Motion, elapsed: Array) -> StepLog:
         responses = system.respond(motion, time)
         return StepLog(
             time,
+            system.kinetic_energy(motion),
             {name: Gaps(own, rates[name]) for name, own in depths.items() if len(own)},
             {
                 name: responses[name].signals["normal_forces"]

@@ -257,10 +257,8 @@ class System(eqx.Module):
         still = jnp.zeros(sum(self.layout.velocities))
         return jax.jacfwd(lambda velocity: self.momentum(position, velocity))(still)
 
-    @jax.jit
-    def masses(self, position: Array) -> Array:
-        """The diagonal of the mass matrix."""
-        return dot(self.mass_matrix(position), np.eye(sum(self.layout.velocities)))
+    def kinetic_energy(self, motion: Motion) -> Array:
+        return dot(motion.velocity, self.momentum(motion.position, motion.velocity)) / 2
 
     def potential_energy(self, position: Array) -> Array:
         model, pieces = self.model, self.by_body(position, self.layout.positions)
