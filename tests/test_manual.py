@@ -55,3 +55,8 @@ def test_plot_draws_each_signal_against_time():
     figure = mb.plot(mb.simulate(mb.mechanisms.slider_crank(), times), "crank.angle", "crank.wz")
     assert [panel.get_ylabel() for panel in figure.axes] == ["crank.angle", "crank.wz"]
     np.testing.assert_allclose(figure.axes[0].lines[0].get_xydata().T, [times, 62.8 * times])
+
+
+def test_network_friction_law_predicts_a_speed_that_it_was_not_trained_on(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["learn_friction.py", str(tmp_path / "law.png")])
+    assert runpy.run_path(str(ROOT / "examples" / "learn_friction.py"))["test_error"] < 0.01
