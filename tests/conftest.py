@@ -1,1 +1,15 @@
-import jaxmbd  # noqa: F401  (turns on 64-bit JAX)
+import gc
+
+import jax
+import pytest
+
+import jaxmbd  # noqa: F401  (it turns on 64-bit mode)
+
+# Nearly all of the suite's time is compilation, and what runs on XLA here is short.
+jax.config.update("jax_disable_most_optimizations", True)
+
+
+@pytest.fixture(autouse=True)
+def spare_cached_kernels_from_collection():
+    yield
+    gc.freeze()

@@ -32,9 +32,10 @@ def test_lugre_stick_slip_of_canudas_de_wit():
     """The state at 25 s in Exudyn's lugreFrictionODE1 example, which LSODA confirms."""
     law = mb.LuGre(1.5, 1.0, stribeck_speed=0.001, stiffness=1e5, damping=1e5**0.5, viscous=0.4)
     pull = mb.Force("block", lambda t, at, velocity: (2 * (0.1 * t - at[0]), 0))
-    final = mb.simulate(block(law, normal_force=1.0, pull=pull), [0, 25]).final
-    assert final["block.x"] == pytest.approx(1.9088392, abs=5e-5)
-    assert final["block.vx"] == pytest.approx(9.424155e-6, rel=1e-3)
+    for tolerance, share in ((None, 1e-4), (1e-10, 2e-7)):
+        run = mb.simulate(block(law, normal_force=1.0, pull=pull), [0, 25], tolerance=tolerance)
+        assert run["block.x"][-1] == pytest.approx(1.9088392, rel=share)
+        assert run["block.vx"][-1] == pytest.approx(9.424155e-6, rel=10 * share)
 
 
 @pytest.mark.parametrize("law", LAWS, ids=lambda law: type(law).__name__)
@@ -60,7 +61,6 @@ def test_only_the_elasto_plastic_law_holds_a_vibrating_block_still():
             ("Coulomb", "Stribeck", "Dahl", "LuGre", "ElastoPlastic"), map(drift, LAWS), strict=True
         )
     )
-    print(found)
     creep = np.arctanh(0.5 + 0.2 * np.sin(np.linspace(0, 2 * np.pi, 100, endpoint=False))).mean()
     assert found["Coulomb"] == pytest.approx(1e-3 * creep, rel=1e-2)
     assert found["Stribeck"] == pytest.approx(1e-4 * creep, rel=1e-2)

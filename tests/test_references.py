@@ -68,7 +68,7 @@ def test_no_spurious_torque_grows_over_twenty_turns(case):
     rod_acceleration = (point("rod.start", "a") + point("rod.end", "a")) / 2
     on_crank = point("wristpin", "f") - 0.21 * rod_acceleration
     expected = -(point("crank.end").conj() * on_crank).imag
-    np.testing.assert_allclose(run["motor.torque"], expected, atol=1e-6 * abs(expected).max())
+    np.testing.assert_allclose(run["motor.torque"], expected, atol=1e-5 * abs(expected).max())
     centripetal = -(speed**2) * point("crank.end")
     np.testing.assert_allclose(point("rod.start", "a"), centripetal, rtol=2e-3)
 

@@ -24,6 +24,7 @@ from jaxmbd.kernel.flow import Procedure
 from jaxmbd.kernel.fold import fold
 from jaxmbd.kernel.graph import UnsupportedError
 from jaxmbd.kernel.machine import Kernel, simd_lanes
+from jaxmbd.kernel.tracing import collection_paused
 
 Backend = Literal["native", "xla"]
 Batch = tuple[int, ...]
@@ -75,10 +76,12 @@ class Program(abc.ABC):
         return "xla" if self._procedure is None else "native"
 
     @functools.cached_property
+    @collection_paused()
     def jaxpr(self) -> ClosedJaxpr:
         return jax.make_jaxpr(self.compute)(*self.inputs)
 
     @functools.cached_property
+    @collection_paused()
     def _procedure(self) -> Procedure | None:
         requested = self._requested_backend
         if requested == "xla" or (requested is None and jax.default_backend() != "cpu"):
@@ -92,6 +95,7 @@ class Program(abc.ABC):
             warnings.warn(f"{message} Running on XLA, which is slower.", stacklevel=1)
             return None
 
+    @collection_paused()
     def kernel(self, wanted: Wanted, lanes: int) -> Kernel:
         assert self._procedure is not None
         if (wanted, lanes) not in self._kernels:

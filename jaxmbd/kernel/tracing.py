@@ -1,7 +1,9 @@
 """Functions turned into data, so that whatever they close over is visible to JAX."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Hashable
+import gc
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,6 +65,19 @@ class Traced(eqx.Module):
         return self.code.result.unflatten(jax.ShapeDtypeStruct(k.shape, k.dtype) for k in kinds)
 
 
+@contextlib.contextmanager
+def collection_paused() -> Iterator[None]:
+    """Tracing and folding make millions of lasting objects, which Python would scan over and over."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@collection_paused()
 def trace(function: Callable[..., Any], *examples: Any, capture_arrays: bool = False) -> Traced:
     """Trace `function` for arguments like `examples`.
 

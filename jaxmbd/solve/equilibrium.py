@@ -125,11 +125,12 @@ def _sink(rest: Rest, scales: Scales) -> _Search:
             there = here._replace(position=position)
             force = there.balance()[0]
             shift = there.nearest(axes @ (compliances * (force @ axes)), there.errors())[0]
-            return there.moved(shift).position, (position, force)
+            return there.moved(shift).position, (position, force, length(shift))
 
         tried = lax.scan(close, here.moved(step).position, length=_CLOSING_ITERATIONS)[1]
         there, later_force = here._replace(position=tried[0][-1]), tried[1][-1]
         is_downhill = dot(force + later_force, step) > 0
+        is_downhill &= tried[2].sum() <= length(step)  # or else the settling has run away
         is_good = is_downhill & jnp.all(scales.is_closed(there.errors(), 1e-10))
         radius = jnp.where(
             is_good, jnp.minimum(2 * search.radius, 1e3 * scales.size), length(step) / 4
