@@ -45,7 +45,8 @@ def compare():
     first, best = seconds(ours, STEP), seconds(ours, STEP, repeats=15)
     peer, exact = ChainPeer(model), ours(STEP / 100)
     print(
-        f"jaxmbd: {best / STEPS * 1e6:.3g} µs a step, tip error {abs(ours(STEP) - exact):.1e} m, first call {first:.0f} s"
+        f"jaxmbd: {best / STEPS * 1e6:.3g} µs a step, "
+        f"tip error {abs(ours(STEP) - exact):.1e} m, first call {first:.0f} s"
     )
     for newton, tolerances in {"tuned": (1e-8, 1e-10), "loose Newton": (1e-5, 1e-6)}.items():
         schemes, solvers = ["GeneralizedAlpha", "TrapezoidalIndex2"], ["EigenDense", "EigenSparse"]

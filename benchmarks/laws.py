@@ -65,9 +65,7 @@ def network(backend):
             time.perf_counter() - begun,
             seconds(function, model, repeats=3) * STEP / times[-1],
         )
-        print(
-            f"2 x 32 network, {backend}, {name}: {1e6 * each:.3g} µs a step, first call {first:.0f} s"
-        )
+        print(f"Network, {backend}, {name}: {1e6 * each:.3g} µs a step, first call {first:.0f} s")
 
 
 if __name__ == "__main__":

@@ -66,7 +66,7 @@ def curves(case):
 
 
 def seconds_for(error, errors, durations):
-    """From the setting beyond which every tighter one is as accurate, so that luck does not count."""
+    """A setting counts only if every tighter one is as accurate, so that luck does not."""
     worst = np.fmax.accumulate(np.nan_to_num(errors, nan=np.inf)[::-1])
     return np.exp(np.interp(np.log(error), np.log(worst), np.log(durations[::-1]), left=np.nan))
 

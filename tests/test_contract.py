@@ -1,4 +1,4 @@
-"""What every law and joint must do. Each group is one model, with a body for each of its members."""
+"""What every law and joint must do. Each group is one model, with a body for each member."""
 
 import functools
 
@@ -120,7 +120,7 @@ def ends(model, tolerance=1e-10):
 
 
 def varied(model, seed):
-    """The model as a function of one number, which scales each of its joints' numbers differently."""
+    """The model as a function of one number, which scales its joints' numbers unevenly."""
     flat, rebuild = ravel_pytree(dict(model.connections))
     direction = np.random.default_rng(seed).uniform(0.2, 1, len(flat))
     return lambda shift: model.replace(rebuild(flat * (1 + shift * direction)))

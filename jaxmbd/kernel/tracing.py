@@ -67,7 +67,7 @@ class Traced(eqx.Module):
 
 @contextlib.contextmanager
 def collection_paused() -> Iterator[None]:
-    """Tracing and folding make millions of lasting objects, which Python would scan over and over."""
+    """Tracing and folding make many lasting objects, which Python would scan over and over."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -1,4 +1,4 @@
-"""Friction laws. Slip is in m/s and forces are in newtons; coefficients are per unit normal force."""
+"""Friction laws. Slip is in m/s and force in newtons; coefficients are per unit normal force."""
 
 from collections.abc import Iterable
 

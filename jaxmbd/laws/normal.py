@@ -17,8 +17,8 @@ _UP_TO_ONE = Limit("above 0 and at most 1", lambda value: (value > 0) & (value <
 class NormalLaw(Component):
     """The force that pushes two surfaces apart.
 
-    Define ``__call__(depth, approach_speed)``, or add ``impact_speed`` to receive the approach speed
-    at the last touch-down. A joint uses the result only at positive depth, and never lets it pull.
+    Define ``__call__(depth, approach_speed)``, or add ``impact_speed`` to receive the speed at the
+    last touch-down. A joint uses the result only at positive depth, and never lets it pull.
     """
 
     def prepared(self, radial_clearance: Scalar | None) -> Self:
@@ -115,7 +115,7 @@ class CylinderInBore(NormalLaw):
 class _Hysteresis(NormalLaw):
     """``F = K d^n (1 + chi d_dot / v0)``, where v0 is the approach speed at touch-down.
 
-    A graze, or a start at rest, would make the damping infinite, so v0 is at least `min_impact_speed`.
+    A graze or a start at rest would make the damping infinite, so v0 has a floor.
     """
 
     stiffness: Scalar = quantity("N/m^n", POSITIVE)  # K

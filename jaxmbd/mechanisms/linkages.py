@@ -67,10 +67,10 @@ def four_bar(
     gravity: Any = (0, -9.81),
     **parts: Any,
 ) -> Model:
-    """A driven crank-rocker that is loose between coupler and rocker, starting with the crank level.
+    """A driven crank-rocker that is loose between coupler and rocker, its crank starting level.
 
-    Its parts are ``crank``, ``coupler``, ``rocker``, ``main``, ``motor``, ``crankpin``, ``wristpin``
-    and ``bearing``. Any further keyword replaces the part of that name, or adds one.
+    Its parts are ``crank``, ``coupler``, ``rocker``, ``main``, ``motor``, ``crankpin``,
+    ``wristpin`` and ``bearing``. Any further keyword replaces or adds the part of that name.
     """
     standard: dict[str, Any] = {
         "ground": {"bearing": Marker(at=(base_length, 0))},
@@ -100,10 +100,10 @@ def knuckle_press(
 ) -> Model:
     """A six-link coining press with three loose pins, starting with its ram near the top.
 
-    The ``crank`` draws a ``rod`` that straightens the ``upper`` and ``lower`` links of a knee, which
-    push the ``ram`` down on to an elastic ``die`` for the last 2 mm. The loose pins are ``crankpin``,
-    ``knee`` and ``rampin``; its other parts are ``main``, ``motor``, ``crown``, ``rodpin`` and
-    ``guide``. Any further keyword replaces the part of that name, or adds one.
+    The ``crank`` draws a ``rod`` that straightens the ``upper`` and ``lower`` links of a knee,
+    which push the ``ram`` down on to an elastic ``die`` for the last 2 mm. The loose pins are
+    ``crankpin``, ``knee`` and ``rampin``; its other parts are ``main``, ``motor``, ``crown``,
+    ``rodpin`` and ``guide``. Any further keyword replaces or adds the part of that name.
     """
 
     def loose(bore: str, journal: str) -> ClearanceRevolute:

@@ -144,8 +144,8 @@ class ClearanceRevolute(_Bore):
 class ClearanceSpherical(_Bore):
     """A ball in a slightly larger socket.
 
-    It takes the arguments of `ClearanceRevolute`, without `film`: `bore` is the socket and `journal`
-    the ball. In space, `eccentricity` has three values.
+    It takes the arguments of `ClearanceRevolute`, without `film`: `bore` is the socket and
+    `journal` the ball. In space, `eccentricity` has three values.
     """
 
     eccentricity: Any = quantity("m", shapes=vector, default=None, kw_only=True)

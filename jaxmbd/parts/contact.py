@@ -1,4 +1,4 @@
-"""What every loose joint shares: a few sites where two surfaces may touch, and laws between them."""
+"""What every loose joint shares: sites where two surfaces may touch, and the laws between them."""
 
 import abc
 import dataclasses
@@ -41,7 +41,7 @@ def site_at(law: Any, depth: Array, normal: Array, arm: Any, tangents: Array | N
 
 
 def tangents_to(normal: Array, offset: Offset) -> Array:
-    """In the plane, `normal` turned anticlockwise. In space, the base's axes laid on the surface."""
+    """In the plane, `normal` turned anticlockwise. In space, the base's axes laid flat."""
     if offset.space == PLANAR:
         return cross(Z_AXIS, normal)
     axes = jax.vmap(offset.base.apply)(AXES)

@@ -20,7 +20,7 @@ class _Limits(Joint, Contact):
 
 
 class EndStops(_Limits):
-    """Keeps the follower between `lower` and `upper` along the base's x axis. One may be left out."""
+    """Keeps the follower between `lower` and `upper` along the base's x axis. Give one or both."""
 
     normal: Any = use.normal_field(kw_only=True)
     lower: Scalar | None = quantity("m", default=None, kw_only=True)
@@ -65,7 +65,7 @@ class _AngularLimits(_Limits):
 
 
 class AngularStops(_AngularLimits):
-    """Keeps the angle about the base's z axis between `lower` and `upper`. They strike at `radius`."""
+    """Keeps the angle about the base's z axis between `lower` and `upper`, at `radius`."""
 
     lower: Scalar = quantity("rad", kw_only=True)
     upper: Scalar = quantity("rad", kw_only=True)
@@ -84,7 +84,7 @@ class AngularStops(_AngularLimits):
 
 
 class Backlash(_AngularLimits):
-    """Couples two shafts about the base's z axis, with a total free `angle`. They strike at `radius`.
+    """Couples two shafts about the base's z axis, with a free `angle`. They strike at `radius`.
 
     It starts in the middle of its play, with both shafts at one speed, unless told otherwise.
     """

@@ -77,7 +77,7 @@ class Factors(NamedTuple):
 
 @jax.jit
 def factorise(matrix: Array, ordering: Ordering, redundancy: Any, is_redundant: Any) -> Factors:
-    """Skips the multipliers that are known to be redundant, or whose pivots cancel to `redundancy`."""
+    """Skips multipliers that are known to be redundant, or whose pivots cancel to `redundancy`."""
     count = np.arange(len(matrix))
 
     def eliminate(carry: Any, step: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Archard wear in a loose hinge: the worn volume is a coefficient times load times distance slid."""
+"""Archard wear in a loose hinge: worn volume is a coefficient times load times distance slid."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
