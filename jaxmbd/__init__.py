@@ -5,6 +5,7 @@ import jax
 from jaxmbd import mechanisms
 from jaxmbd.core.errors import ModelError, SimulationError
 from jaxmbd.core.protocols import Marker
+from jaxmbd.core.vectors import length as norm
 from jaxmbd.laws.films import LongFilm, ShortFilm
 from jaxmbd.laws.friction import Coulomb, Dahl, ElastoPlastic, FrictionLaw, LuGre, Stribeck
 from jaxmbd.laws.materials import Material, contact_modulus, pin_stiffness, sphere_stiffness
@@ -121,6 +122,7 @@ __all__ = [
     "equilibrium",
     "mechanisms",
     "modes",
+    "norm",
     "pin_stiffness",
     "plot",
     "simulate",

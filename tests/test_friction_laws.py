@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jaxmbd as mb
-from models import GRAVITY
+from models import GRAVITY, ideal_slider_crank
 
 LAWS = [
     mb.Coulomb(0.3),
@@ -160,3 +160,26 @@ def test_bad_law_is_refused_by_name(friction, message):
 def test_hinge_friction_needs_a_radius():
     with pytest.raises(mb.ModelError, match="main: friction in a hinge needs the radius"):
         mb.mechanisms.slider_crank(main=mb.Revolute("ground", "crank.start", friction=LAWS[0]))
+
+
+def test_reversals_of_slip_are_resolved_where_a_motor_prescribes_the_motion():
+    def impulse(speed):
+        guide = mb.Prismatic("ground", "slider", friction=mb.Coulomb(0.2), normal_force=100)
+        run = mb.simulate(ideal_slider_crank(speed=speed, guide=guide), [0, 0.23])
+        return run.integral(lambda signal: signal("guide.friction_force"))[-1]
+
+    # It is 20 N one way for three half turns, and the other way for the rest of the time.
+    value, slope = jax.value_and_grad(impulse)(70.0)
+    assert value == pytest.approx(20 * (2 * 3 * np.pi / 70 - 0.23), rel=1e-4)
+    assert slope == pytest.approx(-20 * 2 * 3 * np.pi / 70**2, rel=0.05)
+
+
+def test_friction_that_depends_on_a_shared_reaction_is_refused():
+    model = mb.Model.spatial(
+        ground={"far": mb.Marker(at=(0, 0, 1))},
+        shaft=mb.RigidBody(mass=10, inertia=(1, 1, 1), markers={"far": mb.Marker(at=(0, 0, 1))}),
+        near=mb.Revolute("ground", "shaft"),
+        far=mb.Revolute("ground.far", "shaft.far", friction=LAWS[0], radius=0.01),
+    )
+    with pytest.raises(mb.ModelError, match="friction in far depends on its reaction"):
+        mb.simulate(model, [0, 1])

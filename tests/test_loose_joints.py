@@ -176,3 +176,8 @@ def test_press_loses_force_to_its_play():
     # The two pins in line with the ram give up their clearances, out of the die's 2 mm.
     assert 0.85 * 5e7 * 2e-3 < tight < 5e7 * 2e-3
     assert tight - loose == pytest.approx(5e7 * 2 * 1.9e-4, rel=0.1)
+
+
+def test_linkage_that_locks_fails_rather_than_drive_its_pin_through_the_bore():
+    with pytest.raises(mb.SimulationError, match=r"wristpin penetrated by 0\.005"):
+        mb.simulate(mb.mechanisms.four_bar(crank_length=0.12), np.linspace(0, 0.2, 41))

@@ -75,6 +75,8 @@ def converted(node: Any, path: str, space: Space) -> Any:
 def converted_quantity(value: Any, declaration: Quantity, path: str, space: Space) -> Any:
     if callable(value) and declaration.signatures:
         return _converted_function(value, declaration, path, space)
+    if isinstance(value, Component):
+        raise ModelError(f"{path} cannot be a {type(value).__name__}.")
     if declaration.shapes and not declaration.shapes(space):
         raise ModelError(f"{path} has no meaning in a {space.name} model. Give a 3x3 rotation.")
     array = as_float64(value, path)
@@ -87,7 +89,9 @@ def argument_count(function: Any) -> int:
     if isinstance(function, Traced):
         return function.argument_count
     parameters = inspect.signature(function).parameters.values()
-    return sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
+    # Any other default is taken for the idiom that binds a value, as in `lambda t, k=k: ...`.
+    wanted = (p for p in parameters if p.default is p.empty or p.name in ("impact_speed", "state"))
+    return sum(p.kind <= p.POSITIONAL_OR_KEYWORD for p in wanted)
 
 
 def _converted_function(function: Any, declaration: Quantity, path: str, space: Space) -> Any:

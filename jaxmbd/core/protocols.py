@@ -209,6 +209,10 @@ class Connection(Component):
         """The penetration at each place where it can strike; negative in flight."""
         return jnp.zeros(0)
 
+    def depth_limit(self) -> Scalar:
+        """The penetration beyond which its geometry means nothing."""
+        return np.inf
+
     def play(self) -> Scalar:
         """The length over which its load changes: a run must resolve it."""
         return np.inf

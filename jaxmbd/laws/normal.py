@@ -102,6 +102,10 @@ class CylinderInBore(NormalLaw):
     _clearance: Any = quantity(default=None, init=False, repr=False)
 
     def __call__(self, depth: Scalar, approach_speed: Scalar) -> Array:
+        if self._clearance is None:
+            raise ModelError(
+                "outside a joint, call CylinderInBore(...).prepared(radial_clearance)."
+            )
         conformity = jnp.sqrt(depth / (2 * (self._clearance + depth)))
         elastic = np.pi / 2 * self.length * self.modulus * depth * conformity
         return never_tensile(elastic * (1 + self.dissipation * approach_speed))

@@ -65,6 +65,8 @@ def check_friction(law: Any) -> None:
         raise ModelError("friction must be a law, such as LuGre(...), or None.")
     if _has_state(law) and not isinstance(law, FrictionLaw):
         raise ModelError("a friction law with a state must be a subclass of FrictionLaw.")
+    if _has_state(law) and len(law.state_scales()) == 0:
+        raise ModelError("a friction law with a state must define state_scales().")
 
 
 def friction_scales(law: Any, slip_shape: tuple[int, ...]) -> Array:

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxmbd.core.errors import unknown_name
-from jaxmbd.core.protocols import Body, Connection, Marker
+from jaxmbd.core.errors import blamed_on, unknown_name
+from jaxmbd.core.protocols import Body, Connection, Marker, check_markers
 from jaxmbd.core.vectors import Scalar
 from jaxmbd.laws.friction import LuGre
 from jaxmbd.laws.normal import HuntCrossley
@@ -138,5 +138,7 @@ def _with_parts(
     for name, part in parts.items():
         if name not in standard and name != "ground" and not isinstance(part, Body | Connection):
             raise unknown_name(f"{builder.__name__} has no option", name, builder.__kwdefaults__)
+    with blamed_on("ground"):
+        check_markers(parts.get("ground", {}))
     markers = standard.get("ground", {}) | parts.get("ground", {})
     return Model.planar(gravity=gravity, **standard | parts | {"ground": markers})

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmbd.core.errors import ModelError
+from jaxmbd.core.errors import ModelError, blamed_on
 from jaxmbd.core.frames import PLANAR, STILL, Offset, Space, Twist
 from jaxmbd.core.paths import with_children
 from jaxmbd.core.protocols import Clock, Instant, Response
@@ -62,6 +62,9 @@ class _Bore(Contact):
         return components(offset.translation, axes) - (
             0.0 if self.eccentricity is None else self.eccentricity
         )
+
+    def depth_limit(self) -> Scalar:
+        return self.bore_radius / 2
 
     def play(self) -> Scalar:
         return self.radial_clearance
@@ -178,7 +181,8 @@ class ClearanceCylindrical(_Bore):
         if offset.space == PLANAR:
             raise ModelError("a pin that tilts needs a spatial model. Use ClearanceRevolute.")
         law = self.normal if self.axial_normal is None else self.axial_normal
-        shoulders = None if self.axial_clearance is None else use.prepared(law, None)
+        with blamed_on("give axial_normal for the shoulders"):
+            shoulders = None if self.axial_clearance is None else use.prepared(law, None)
         return with_children(super().as_placed(offset), {"axial_normal": shoulders})
 
     def _sites(self, offset: Offset) -> Sequence[Site]:
@@ -257,6 +261,9 @@ class ClearancePrismatic(Joint, Contact):
 
     def start_errors(self, offset: Offset) -> Array:
         return join([offset.translation[Y], self.length / 2 * offset.rotation.vector()[Z]])
+
+    def depth_limit(self) -> Scalar:
+        return self.height / 4
 
     def play(self) -> Scalar:
         return self.clearance

@@ -97,7 +97,7 @@ class Contact(Connection):
         force, torque = jax.tree.map(lambda *terms: sum(terms), *loads)
         signals = {
             "normal_force": join(normal_forces).sum(),
-            "friction_force": _signed_or_size(sum(frictions, jnp.zeros(()))),
+            "friction_force": join([*map(_signed_or_size, frictions)]).sum(),
             "penetration": jnp.maximum(join([site.depth for site in sites]).max(), 0),
             "normal_forces": join(normal_forces),
             "slips": join([*map(_signed_or_size, slips)]),

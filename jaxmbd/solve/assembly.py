@@ -32,6 +32,7 @@ class Faults(NamedTuple):
 
     position: Array
     velocity: Array
+    friction: Array
 
 
 class _Search(NamedTuple):
@@ -56,7 +57,24 @@ def assemble(
         else system.initial_states(position, velocity)
     )
     motion = Motion(position, velocity, jnp.zeros_like(velocity), unloaded, law_states, latches)
-    return _with_loads(system, motion, time, mass, jacobian), Faults(gaps, mismatches)
+    faults = Faults(
+        gaps, mismatches, _undecided_friction(system, scales, jacobian[: len(unloaded)])
+    )
+    return _with_loads(system, motion, time, mass, jacobian), faults
+
+
+def _undecided_friction(system: System, scales: Scales, jacobian: Array) -> Array:
+    """A reaction is decided only if its constraint could be opened with all the others closed."""
+    if not len(felt := system.constraint_rows("feels_reactions")):
+        return jnp.zeros(0)
+    opening, still = np.zeros(len(jacobian)), jnp.zeros(len(scales.metric))
+    opening[felt] = 2 + np.cos(felt**2)  # in no special proportion
+    shift, _ = solve_constrained(
+        scales.metric * np.eye(len(still)), jacobian, still, jnp.asarray(opening)
+    )
+    is_undecided = jnp.any(jnp.abs(dot(jacobian, shift) - opening) > 1e-4)
+    parts = (system.model[name] for name in system.model.names)
+    return is_undecided * np.array([float(getattr(part, "feels_reactions", 0)) for part in parts])
 
 
 def with_consistent_loads(system: System, motion: Motion, time: Array) -> Motion:

@@ -16,7 +16,7 @@ def first_fault(*candidates: tuple[Status, Any]) -> Fault:
     """The first status with a positive amount, and which of its amounts is the largest."""
     fault = Fault(jnp.int64(Status.OK), jnp.int64(0), jnp.zeros(()))
     for status, amounts in reversed(candidates):
-        amounts = lax.stop_gradient(join([amounts]))
+        amounts = lax.stop_gradient(join([amounts, 0.0]))
         found = Fault(jnp.int64(status), jnp.argmax(amounts), jnp.max(amounts))
         fault = choose(found.amount > 0, found, fault)
     return fault
@@ -31,7 +31,7 @@ def blame(system: System, fault: Fault, ahead: Motion, time: Array, max_steps: S
     numbers = [system.model.names.index(name) for name in system.model.connections]
     owners = np.repeat(np.array(numbers, int), np.array(system.layout.contacts, int))
     struck = fault._replace(culprit=dot(owners, np.arange(len(owners)) == fault.culprit))
-    at_run_time = choose(fault.status == Status.STEP_TOO_COARSE, struck, stalled)
+    at_run_time = choose(fault.status >= Status.STEP_TOO_COARSE, struck, stalled)
     return choose(fault.status >= Status.NOT_FINITE, at_run_time, fault)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from jaxmbd.core.vectors import Array, dot
 from jaxmbd.kernel.tables import choose
 from jaxmbd.solve.contacts import Gaps
+from jaxmbd.solve.load_watch import LoadWatch
 from jaxmbd.solve.scales import Scales
 from jaxmbd.solve.settings import Settings
 from jaxmbd.solve.stillness import highest_frequency
@@ -22,6 +23,7 @@ _SLOWEST = 1e-3  # a coordinate is followed relative to its own speed, down to t
 # A law state acts only through the motion, whose error is controlled too, so it is allowed more.
 _LAW_ALLOWANCE = 10
 _AIM = 0.2  # the share of the allowed error that the next step is sized for
+_BEND_AIM = 0.6  # likewise for the loads
 _MOST_HALVINGS, _RUNGS_PER_DOUBLING = 4, 4
 _STILL_GROWTH = 1.125
 _ORDER_RELUCTANCE = 0.1  # the doublings that another order must gain
@@ -58,6 +60,7 @@ class Pinning(NamedTuple):
 class Verdict(NamedTuple):
     pace: Any  # the controller's own state, for the next attempt
     is_accepted: Array
+    depths: Array
     better_steps: Array  # for each contact: zero, or a step that would resolve its last impact
     restarts: Array  # whether the method starts afresh after it
     pinning: Pinning | None = None
@@ -104,6 +107,7 @@ class FixedSteps(NamedTuple):
                 pace._replace(step_limit=trial.size / 2),
             ),
             trial.is_solved,
+            new.depths,
             jnp.where(is_rough, trial.size * deepest / roughness / 30, 0.0),
             trial.is_past_corner,
         )
@@ -117,6 +121,7 @@ class _ControlledPace(NamedTuple):
     top_speeds: Array
     approach: Approach
     imposed_speeds: Array
+    load_watch: LoadWatch
 
 
 class ErrorControl(NamedTuple):
@@ -145,6 +150,7 @@ class ErrorControl(NamedTuple):
             jnp.zeros_like(motion.velocity),
             Approach.starting_at(self.system, motion, self.scales),
             self.system.imposed_speeds(motion.position, jnp.zeros(())),
+            LoadWatch.starting_at(self.system, motion, self.scales),
         )
 
     def horizon(self, pace: _ControlledPace, motion: Motion, time: Array) -> Array:
@@ -160,10 +166,15 @@ class ErrorControl(NamedTuple):
         is_sound = trial.is_solved & ~pace.approach.overshoots(approach, trial.size)
         is_sound &= ~self._has_jumped(imposed - pace.imposed_speeds, trial.size)
         excess = self._squared_excess(trial, top_speeds)
-        is_accepted = is_sound & (self._at(pace.order, excess) <= 1)
+        tolerance = jnp.asarray(self.settings.tolerance)
+        load_watch, bend = pace.load_watch.after(
+            self.system, trial.reached, trial.time, trial.size, self.scales, tolerance
+        )
+        is_accepted = is_sound & (self._at(pace.order, excess) <= 1) & (bend <= 1)
 
         order, doublings = self._best_order(pace, excess, is_accepted)
         order, doublings = choose(trial.coasts, (pace.order, jnp.zeros(())), (order, doublings))
+        doublings = jnp.minimum(doublings, jnp.log2(_BEND_AIM**2 / bend) / 4)
         doublings = jnp.where(is_sound & ~jnp.isnan(doublings), doublings, -1.0)
         # Whole rungs, so that rounding or a small change of parameter leaves the steps as they are.
         rungs = jnp.floor(_RUNGS_PER_DOUBLING * jnp.clip(doublings, -_MOST_HALVINGS, 1) + 0.5)
@@ -173,7 +184,7 @@ class ErrorControl(NamedTuple):
         is_still = trial.size**2 * self.scales.speed(trial.jolt) <= self.scales.rounding(
             trial.reached.position
         )
-        still_step = jnp.where(is_still, pace.still_step, 0.0)
+        still_step = jnp.where(is_still & (bend < _AIM**4), pace.still_step, 0.0)
         order, step_limit = choose(
             is_accepted & (still_step > 0), self._while_still(pace, trial.size), (order, step_limit)
         )
@@ -183,12 +194,15 @@ class ErrorControl(NamedTuple):
         steps_at_order = jnp.where(
             restarts | (order != pace.order), 0, pace.steps_at_order + is_accepted
         )
-        learnt = choose(is_accepted, (still_step, top_speeds, approach, imposed), pace[3:])
+        learnt = choose(
+            is_accepted, (still_step, top_speeds, approach, imposed, load_watch), pace[3:]
+        )
         delays = pace.approach.delays(approach, self.scales, self.duration)
         return Verdict(
             _ControlledPace(jnp.minimum(step_limit, self._longest), order, steps_at_order, *learnt),
             is_accepted,
-            jnp.zeros(0),
+            approach.gaps.depths,
+            jnp.zeros_like(delays),
             restarts,
             Pinning(delays, pace.approach.pinned_steps > 0) if len(delays) else None,
         )

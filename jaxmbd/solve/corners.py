@@ -22,6 +22,8 @@ def has_turned_corner(
     system: System, motion: Motion, time: Array, largest: Array
 ) -> tuple[Array, Array]:
     """Also the `largest` acceleration of each driven constraint, brought up to date."""
+    if not len(largest):
+        return jnp.bool_(False), largest
     rows, coasting = driven_rows(system), motion._replace(acceleration=0 * motion.acceleration)
     wanted = system.acceleration_errors(coasting, time)[rows]
     largest = jnp.maximum(largest, jnp.abs(wanted))

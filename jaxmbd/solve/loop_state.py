@@ -60,8 +60,8 @@ class Choice(NamedTuple):
     coasts: Array
     is_past_corner: Array
     restarts: Array
-    pinning: Pinning | None
-    load_rates: Loads | None  # where there is pinning
+    pinning: Pinning | None = None
+    load_rates: Any = None  # `Loads`, where there is pinning
 
 
 class Resumption(NamedTuple):

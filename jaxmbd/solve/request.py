@@ -16,6 +16,7 @@ from jaxmbd.solve.integrator import Integrator
 from jaxmbd.solve.settings import Settings
 from jaxmbd.solve.state import State
 from jaxmbd.solve.status import Names
+from jaxmbd.solve.stepper import Stepper
 from jaxmbd.solve.validity import START_OK_RULE, validity
 from jaxmbd.system.equations import System
 from jaxmbd.system.model import Model
@@ -61,16 +62,9 @@ def plan(request: Request, should_log: Any, integrands: Callable[..., Array] | N
     known[f"{START_RULE}."] = start is None or starts_on_time(times, start)
     rules, are_valid = validity(model, known, settings)
     names = Names(model.names, rules)
-    integrator = Integrator(
-        system,
-        settings,
-        elapsed[-1],
-        None if start is None else start.resumption(system, model, settings),
-        request.peak_names(),
-        integrands,
-        are_valid,
-        should_log,
-    )
+    stepper = Stepper(system, settings, elapsed[-1], request.peak_names(), integrands)
+    resumption = None if start is None else start.resumption(system, model, settings)
+    integrator = Integrator(stepper, resumption, are_valid, should_log)
     course = Course.of(integrator, elapsed, backend=request.backend, report=names.log_failure)
     try:
         course.backend  # noqa: B018

@@ -20,6 +20,7 @@ class Scales(NamedTuple):
     metric: Array  # a mass for each coordinate that owes nothing to the real ones
     law_states: Array
     plays: Array  # for each place that can strike; small against `size`, even where it is open
+    depth_limits: Array  # likewise
     noise: Scalar = 1.0  # how much the constraints amplify rounding
 
     @staticmethod
@@ -32,6 +33,7 @@ class Scales(NamedTuple):
         size = jnp.max(join(radii))
         plays = join([part.play() for part in connections])
         levers = join([jnp.where(a, radius, 1.0) for a, radius in zip(angular, radii, strict=True)])
+        sites = np.array(system.layout.contacts, int)
         return Scales(
             size,
             jnp.min(join([size, plays])),
@@ -41,7 +43,8 @@ class Scales(NamedTuple):
                 system.is_angular, jnp.exp(np.log(2) * jnp.round(jnp.log2(levers * size))), 1.0
             ),
             join([part.state_scales(model.space) for part in connections]),
-            jnp.repeat(jnp.minimum(plays, size / 100), np.array(system.layout.contacts, int)),
+            jnp.repeat(jnp.minimum(plays, size / 100), sites),
+            jnp.repeat(join([part.depth_limit() for part in connections]), sites),
         )
 
     def rounding(self, position: Array) -> Array:

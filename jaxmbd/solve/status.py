@@ -19,11 +19,13 @@ class Status(enum.IntEnum):
     INVALID_NUMBER = 1
     CANNOT_ASSEMBLE = 2
     CONFLICTING_VELOCITIES = 3
-    NOT_FINITE = 4
-    NO_CONVERGENCE = 5
-    TOO_MANY_STEPS = 6
-    STEP_TOO_COARSE = 7
-    NO_EQUILIBRIUM = 8
+    UNDECIDED_FRICTION = 4
+    NOT_FINITE = 5
+    NO_CONVERGENCE = 6
+    TOO_MANY_STEPS = 7
+    STEP_TOO_COARSE = 8
+    CRUSHED = 9
+    NO_EQUILIBRIUM = 10
 
 
 _MESSAGES = {
@@ -37,6 +39,10 @@ _MESSAGES = {
         "The velocity given to {culprit} is {amount:.3g} (m/s or rad/s) away from what the other "
         "joints, drives and given velocities allow. Leave it out to have it solved for."
     ),
+    Status.UNDECIDED_FRICTION: (
+        "The friction in {culprit} depends on its reaction, but redundant joints leave that "
+        "undecided. Give it a normal_force, or free the repeated directions."
+    ),
     Status.NOT_FINITE: (
         "At t = {time:.6g} s, {culprit} gave a value that is NaN or infinite. Check that its law "
         "or drive is defined for every state that the run reaches, and that a table covers it."
@@ -44,7 +50,8 @@ _MESSAGES = {
     Status.NO_CONVERGENCE: (
         "At t = {time:.6g} s, no step converged, however short; the largest load was on {culprit}. "
         "Check whether the mechanism locks there, starts in a singular position such as a flat "
-        "parallelogram's, or has a law or drive that jumps."
+        "parallelogram's, or has a law or drive that jumps. A law's derivative may also be NaN, "
+        "as that of jnp.linalg.norm is at zero; use mb.norm."
     ),
     Status.TOO_MANY_STEPS: (
         "At t = {time:.6g} s, the run needed more than max_steps = {amount:.0f}; the largest load "
@@ -54,12 +61,15 @@ _MESSAGES = {
         "At t = {time:.6g} s, an impact in {culprit} passed in too few steps for its force to be "
         "right. Leave out `step` to have the error controlled, or try step={amount:.1g}."
     ),
+    Status.CRUSHED: (
+        "At t = {time:.6g} s, {culprit} penetrated by {amount:.3g} m, which is of the order of its "
+        "own size. Check whether the mechanism locks there, and the contact's stiffness."
+    ),
     Status.NO_EQUILIBRIUM: (
         "No equilibrium was found: a force of about {amount:.3g} N on {culprit} is left over. "
         "Check that a joint, spring or contact resists every load."
     ),
 }
-_MODEL_FAULTS = (Status.INVALID_NUMBER, Status.CANNOT_ASSEMBLE, Status.CONFLICTING_VELOCITIES)
 
 
 class Fault(NamedTuple):
@@ -104,7 +114,7 @@ class Names(NamedTuple):
         )
 
     def error(self, ending: Ending) -> Exception:
-        kind = ModelError if int(ending.fault.status) in _MODEL_FAULTS else SimulationError
+        kind = ModelError if int(ending.fault.status) < Status.NOT_FINITE else SimulationError
         return kind(self.explain(ending))
 
     def log_failure(self, ending: Ending) -> None:

@@ -5,14 +5,13 @@ Leimkuhler, unless Baumgarte's treatment is asked for.
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxmbd.core.vectors import Array, Scalar, join, split
-from jaxmbd.solve.elimination import REDUNDANCY
 from jaxmbd.solve.methods import Formula, Loads
 from jaxmbd.solve.newton import Accuracy, Projection, Root, Structure, Unknowns, find_root
 from jaxmbd.solve.scales import ROUNDING, Scales
@@ -35,7 +34,7 @@ class Step(NamedTuple):
     baumgarte: Baumgarte | None
     time: Array
     size: Array
-    redundancy: Any = REDUNDANCY
+    redundancy: Array  # for each constraint, the share to which its pivot may cancel
 
     @property
     def unknown_sizes(self) -> Unknowns:

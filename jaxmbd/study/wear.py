@@ -55,7 +55,8 @@ class _Rubbing:
         )
         on_bore = jnp.arctan2(ey, jnp.where(load > 0, ex, 1.0))
         apart = within_half_turn(jnp.stack([on_bore, on_bore - turn])[:, None] - self.angles)
-        return load * jnp.abs(slip) * jnp.maximum(1 - jnp.abs(apart) * self.bins / (2 * np.pi), 0)
+        shares = jnp.cos(jnp.clip(apart * self.bins / 4, -np.pi / 2, np.pi / 2)) ** 2
+        return load * jnp.abs(slip) * shares
 
 
 def wear(
