@@ -26,11 +26,12 @@ def per_step(duration, peer_duration):
 
 
 class Workload:
-    def __init__(self, case, backend="native"):
+    def __init__(self, case, backend="native", times=TIMES):
         build, self.frame = CASES[case]
-        self.model, self.backend = build(), backend
+        self.model, self.backend, self.times = build(), backend, times
 
-    def positions(self, model, times=TIMES, step=STEP):
+    def positions(self, model, times=None, step=STEP):
+        times = self.times if times is None else times
         return mb.simulate(model, times, step=step, backend=self.backend)[f"{self.frame}.x"]
 
     def with_values(self, values):
@@ -104,14 +105,18 @@ def batch_seconds(case):
     return work.time_batch(work.with_values, BATCH, repeats=9)[1]
 
 
+def first_default_call(case):
+    return seconds(mb.simulate, CASES[case][0](), TIMES)
+
+
 def on_xla(case, peer_seconds):
-    work = Workload(case, backend="xla")
+    work = Workload(case, backend="xla", times=TIMES[: len(TIMES) // 10 + 1])  # it is slow
     first, plain = work.time_call(work.positions, work.model, repeats=2)
     _, batch = work.time_batch(work.with_values, BATCH, repeats=1)
     _, gradient = work.time_gradient(repeats=1)
     return {
-        "XLA, plain call": per_step(plain, peer_seconds),
-        f"XLA, `vmap` of {BATCH}, per run": per_step(batch, peer_seconds),
+        "XLA, plain call": per_step(10 * plain, peer_seconds),
+        f"XLA, `vmap` of {BATCH}, per run": per_step(10 * batch, peer_seconds),
         "XLA, value and gradient": f"{gradient / plain:.1f} runs",
         "XLA, first call": f"{first:.0f} s",
     }
@@ -122,6 +127,8 @@ def main():
     columns = {}
     for case in CASES:
         figures, peer_seconds = in_new_process(cores[:1], beside_exudyn, case)
+        first = in_new_process(cores[:1], first_default_call, case)
+        figures["first call with error control"] = f"{first:.1f} s"
         one, two = (in_new_process(cores[:count], batch_seconds, case) for count in (1, 2))
         figures[f"`vmap` of {BATCH}, two cores against one"] = f"{one / two:.2f}x"
         if "--skip-xla" not in sys.argv:

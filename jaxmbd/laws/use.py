@@ -61,7 +61,9 @@ def friction_field(**options: Any) -> Any:
 
 
 def check_friction(law: Any) -> None:
-    if law is not None and (not callable(law) or isinstance(law, NormalLaw)):
+    if law is None:
+        return
+    if not callable(law) or isinstance(law, NormalLaw):
         raise ModelError("friction must be a law, such as LuGre(...), or None.")
     if _has_state(law) and not isinstance(law, FrictionLaw):
         raise ModelError("a friction law with a state must be a subclass of FrictionLaw.")
