@@ -13,3 +13,12 @@ jax.config.update("jax_disable_most_optimizations", True)
 def spare_cached_kernels_from_collection():
     yield
     gc.freeze()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def release_kernels():
+    """Kept to the end, they would take gigabytes."""
+    yield
+    jax.clear_caches()
+    gc.unfreeze()
+    gc.collect()

@@ -109,11 +109,14 @@ def test_diverging_run_in_a_batch_is_flagged_and_spares_the_others():
     np.testing.assert_array_equal(runs["bob.x"][2], simulate(jnp.array(-1.0))["bob.x"])
 
 
-def test_ctrl_c_stops_a_run_that_would_take_days():
+def test_ctrl_c_stops_a_long_run(request):
+    # A process that was started in the background ignores the signal.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     mb.simulate(pendulum(), TIMES, step=1e-3)
     threading.Timer(0.5, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
-        mb.simulate(pendulum(), TIMES * 1e6, step=1e-6, max_steps=10**13)
+        mb.simulate(pendulum(), TIMES * 1e3, step=1e-6, max_steps=10**9)
     assert mb.simulate(pendulum(), TIMES, step=1e-3).ok
 
 
