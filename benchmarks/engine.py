@@ -56,13 +56,13 @@ class Workload:
 def beside_exudyn(case):
     work = Workload(case)
     model, clearance = work.model, work.model[CLEARANCE]
-    first, plain = work.time_call(work.positions, model, repeats=20)
-    _, jitted = work.time_call(jax.jit(work.positions), model, repeats=20)
-    first_batch, batch = work.time_batch(work.with_values, BATCH, repeats=5)
-    first_gradient, gradient = work.time_gradient(repeats=20)
+    first, plain = work.time_call(work.positions, model, repeats=100)
+    _, jitted = work.time_call(jax.jit(work.positions), model, repeats=100)
+    first_batch, batch = work.time_batch(work.with_values, BATCH, repeats=15)
+    first_gradient, gradient = work.time_gradient(repeats=100)
     fitted = {path: model[path] for path in FITTED}
     first_jacobian, jacobian = work.time_call(
-        jax.jit(jax.jacfwd(work.with_values)), fitted, repeats=9
+        jax.jit(jax.jacfwd(work.with_values)), fitted, repeats=30
     )
     _, gradients = work.time_batch(
         jax.value_and_grad(lambda values: work.loss(model.replace(values))), BATCH, repeats=3
@@ -72,7 +72,7 @@ def beside_exudyn(case):
 
     peer = Peer(model, mb.simulate(model, TIMES, step=STEP))
     tunings = [peer.fastest_tuning(STEP, STEPS, newton) for newton in ("default", "loose")]
-    tuned, loose = (min(peer.solve(STEP, STEPS, tuning) for _ in range(7)) for tuning in tunings)
+    tuned, loose = (min(peer.solve(STEP, STEPS, tuning) for _ in range(15)) for tuning in tunings)
 
     # Each program is compared with itself at a tenth of the step, since their friction differs.
     def ours(refinement):
@@ -102,7 +102,7 @@ def beside_exudyn(case):
 
 def batch_seconds(case):
     work = Workload(case)
-    return work.time_batch(work.with_values, BATCH, repeats=9)[1]
+    return work.time_batch(work.with_values, BATCH, repeats=20)[1]
 
 
 def first_default_call(case):
