@@ -6,6 +6,7 @@ from jaxmbd import mechanisms
 from jaxmbd.core.errors import ModelError, SimulationError
 from jaxmbd.core.protocols import Marker
 from jaxmbd.core.vectors import length as norm
+from jaxmbd.files.saving import load, save
 from jaxmbd.laws.films import LongFilm, ShortFilm
 from jaxmbd.laws.friction import Coulomb, Dahl, ElastoPlastic, FrictionLaw, LuGre, Stribeck
 from jaxmbd.laws.materials import Material, contact_modulus, pin_stiffness, sphere_stiffness
@@ -51,6 +52,11 @@ from jaxmbd.solve.settings import Baumgarte
 from jaxmbd.solve.simulate import simulate
 from jaxmbd.solve.state import State
 from jaxmbd.solve.status import Status
+from jaxmbd.study.fitting.estimates import Estimates
+from jaxmbd.study.fitting.fit import fit, identifiability
+from jaxmbd.study.fitting.records import Record
+from jaxmbd.study.fitting.result import Fit
+from jaxmbd.study.fitting.sensor import Sensor
 from jaxmbd.study.wear import wear
 from jaxmbd.system.model import Model
 from jaxmbd.view.plot import plot
@@ -80,6 +86,8 @@ __all__ = [
     "Distance",
     "ElastoPlastic",
     "EndStops",
+    "Estimates",
+    "Fit",
     "Flores",
     "Force",
     "FrictionLaw",
@@ -101,10 +109,12 @@ __all__ = [
     "PowerLaw",
     "Prismatic",
     "Ramp",
+    "Record",
     "Restitution",
     "Revolute",
     "RigidBody",
     "Run",
+    "Sensor",
     "ShortFilm",
     "SimulationError",
     "Sine",
@@ -120,11 +130,15 @@ __all__ = [
     "Weld",
     "contact_modulus",
     "equilibrium",
+    "fit",
+    "identifiability",
+    "load",
     "mechanisms",
     "modes",
     "norm",
     "pin_stiffness",
     "plot",
+    "save",
     "simulate",
     "sphere_stiffness",
     "wear",

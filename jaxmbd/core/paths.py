@@ -1,6 +1,5 @@
 """Dotted paths into a tree of modules, dictionaries and sequences."""
 
-import copy
 import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
@@ -30,9 +29,8 @@ def children(node: Any) -> dict[str, Any]:
 def with_children(node: Node, changes: Mapping[str, Any]) -> Node:
     """A copy of `node` with some children replaced. A module's constructor is not run again."""
     if isinstance(node, eqx.Module):
-        changed = copy.copy(node)
-        for name, child in changes.items():
-            object.__setattr__(changed, name, child)
+        changed = object.__new__(type(node))  # Equinox would keep a `copy.copy` alive for ever
+        vars(changed).update(vars(node), **changes)
         return changed
     merged = {**children(node), **changes}
     kind: Any = type(node)

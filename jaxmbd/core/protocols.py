@@ -171,6 +171,10 @@ class Connection(Component):
         """Take up from where an earlier run left the bodies."""
         return self
 
+    def as_running(self, elapsed: Array) -> Self:
+        """Once placed, start where it would be after running for so long."""
+        return self
+
     def constraint_errors(self, offset: Offset, clock: Clock) -> Array:
         """Lengths and angles that are held at zero."""
         return jnp.zeros(0)

@@ -54,6 +54,12 @@ class _Drive(Joint):
             return self
         return with_children(self, {self.position_name: self.axis.position(offset)})
 
+    def as_running(self, elapsed: Array) -> Self:
+        position, speed, _ = self._settings
+        if speed is None or callable(speed):
+            return self
+        return with_children(self, {self.position_name: position + speed * elapsed})
+
     def constraint_errors(self, offset: Offset, clock: Clock) -> Array:
         position, speed, effort = self._settings
         if effort is not None or callable(speed):

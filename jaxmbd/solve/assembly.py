@@ -35,6 +35,20 @@ class Faults(NamedTuple):
     friction: Array
 
 
+class Departure(NamedTuple):
+    """How a machine that is already running differs from the start that its model describes."""
+
+    free: np.ndarray  # the numbers of the coordinates that the joints leave free
+    shift: Array  # of those
+    speed: Array
+    play: Array  # the value of each start error, such as a journal's eccentricity
+    play_rate: Array
+
+    def spread(self, values: Array, size: int) -> Array:
+        """`values` at the free coordinates, and zero at the others."""
+        return dot(np.eye(size)[:, self.free], values)
+
+
 class _Search(NamedTuple):
     shift: Array  # from the guess
     is_held: Array  # which coordinates keep their guessed values
@@ -43,14 +57,19 @@ class _Search(NamedTuple):
 
 
 def assemble(
-    system: System, scales: Scales, earlier: Motion | None = None
+    system: System,
+    scales: Scales,
+    earlier: Motion | None = None,
+    departure: Departure | None = None,
 ) -> tuple[Motion, Faults]:
     """From the model's own starting values, or else as near to `earlier` as the joints allow."""
     time, layout = jnp.zeros(()), system.layout
-    position, gaps = assemble_position(system, scales, earlier and earlier.position)
+    position, gaps, _ = assemble_position(system, scales, earlier and earlier.position, departure)
     mass = system.mass_matrix(position)
     velocity, jacobian, mismatches = _assemble_velocity(system, position, mass, earlier)
     unloaded = jnp.zeros(sum(layout.constraints))
+    if departure is not None:
+        velocity += _departing_velocity(system, scales, jacobian, departure)
     law_states, latches = (
         (earlier.law_states, earlier.latches)
         if earlier
@@ -61,6 +80,17 @@ def assemble(
         gaps, mismatches, _undecided_friction(system, scales, jacobian[: len(unloaded)])
     )
     return _with_loads(system, motion, time, mass, jacobian), faults
+
+
+def _departing_velocity(
+    system: System, scales: Scales, jacobian: Array, departure: Departure
+) -> Array:
+    """`jacobian` has the joints' rows first and the start errors' last."""
+    joints, identity = sum(system.layout.constraints), np.eye(len(scales.metric))
+    loose = jacobian[len(jacobian) - len(departure.play) :]
+    rows = jnp.concatenate([jacobian[:joints], loose, identity[departure.free]])
+    rates = join([np.zeros(joints), departure.play_rate, departure.speed])
+    return solve_constrained(scales.metric * identity, rows, jnp.zeros(len(identity)), rates)[0]
 
 
 def _undecided_friction(system: System, scales: Scales, jacobian: Array) -> Array:
@@ -113,19 +143,26 @@ def _position_errors(system: System, position: Array, is_fresh: bool) -> tuple[A
     return system.constraint_errors(offsets, jnp.zeros(())), starts
 
 
-def assemble_position(system: System, scales: Scales, earlier: Array | None) -> tuple[Array, Array]:
+def assemble_position(
+    system: System, scales: Scales, earlier: Array | None, departure: Departure | None = None
+) -> tuple[Array, Array, Array]:
     """The joints close; then loose joints are centred; then angles, then origins, stay as given.
 
-    Also returns how far each part stays open.
+    Also returns how far each part stays open, and which coordinates the joints leave free.
     """
     is_fresh, is_angular = earlier is None, system.is_angular
     guess = system.initial_position() if earlier is None else earlier
     metric = jnp.where(is_angular, scales.size**2, 1.0) * np.eye(len(is_angular))
-    frozen = lax.stop_gradient((system, guess))
+    play: Any = None
+    if departure is not None:
+        guess = system.displaced(guess, departure.spread(departure.shift, len(is_angular)))
+        play = departure.play
+    frozen = lax.stop_gradient((system, guess, play))
 
-    def conditions(system: System, guess: Array, shift: Array) -> Array:
+    def conditions(system: System, guess: Array, play: Any, shift: Array) -> Array:
         errors, starts = _position_errors(system, system.displaced(guess, shift), is_fresh)
-        return join([errors, *starts.values()])
+        loose = join([starts[name] for name in system.model.connections])
+        return join([errors, loose if play is None else loose - play])
 
     @jax.jit
     def linearised(shift: Array) -> tuple[Array, Array]:
@@ -152,7 +189,8 @@ def assemble_position(system: System, scales: Scales, earlier: Array | None) -> 
         _Search(jnp.zeros(len(metric)), jnp.zeros(len(metric), bool), True, 0),
     )
     # The iterations carry no derivative. One more step gives it, by the implicit function theorem.
-    last_step = newton_step(linearised(shift)[0], conditions(system, guess, shift), shift, is_held)
+    errors = conditions(system, guess, play, shift)
+    last_step = newton_step(linearised(shift)[0], errors, shift, is_held)
     position = system.displaced(guess, shift + (last_step - lax.stop_gradient(last_step)))
 
     errors, starts = lax.stop_gradient(_position_errors(system, position, is_fresh))
@@ -162,8 +200,9 @@ def assemble_position(system: System, scales: Scales, earlier: Array | None) -> 
     for name, part in system.model.connections.items():
         # Other joints may hold a loose one off centre, but not outside its bore.
         fits = dot(starts[name], starts[name]) <= part.play() ** 2
-        gaps[name] = join([gaps[name], jnp.where(fits, 0.0, starts[name])])
-    return position, _worst_by_part(system, gaps)
+        if departure is None:
+            gaps[name] = join([gaps[name], jnp.where(fits, 0.0, starts[name])])
+    return position, _worst_by_part(system, gaps), is_held
 
 
 def _free_coordinates(metric: Array, jacobian: Array, preference: np.ndarray) -> Array:

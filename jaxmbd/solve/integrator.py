@@ -14,7 +14,7 @@ from jax.flatten_util import ravel_pytree
 from jaxmbd.core.vectors import Array, join
 from jaxmbd.kernel.recurrence import Attempt
 from jaxmbd.kernel.tables import choose
-from jaxmbd.solve.assembly import assemble
+from jaxmbd.solve.assembly import Departure, assemble
 from jaxmbd.solve.blame import blame, first_fault
 from jaxmbd.solve.corners import driven_rows
 from jaxmbd.solve.loop_state import (
@@ -41,11 +41,12 @@ class Integrator(NamedTuple):
     resumption: Resumption | None
     validity: Callable[[], Array]  # whether each rule on the numbers holds
     should_log: Array
+    departure: Departure | None = None
 
     def start(self) -> tuple[LoopState, Control, Array]:
         system, settings, duration, *_ = self.stepper
         scales, earlier, zero = Scales.of(system), self.resumption, jnp.zeros(())
-        motion, faults = assemble(system, scales, earlier and earlier.motion)
+        motion, faults = assemble(system, scales, earlier and earlier.motion, self.departure)
         law_rates = system.residuals(motion, zero, motion.multipliers).law_rates
         past = Past(motion, zero, settings.method.fresh_history(system, motion, law_rates))
         known = Experience(

@@ -24,8 +24,15 @@ class Quadrature(NamedTuple):
 
     def after(self, integrands: Array, step: Array) -> tuple["Quadrature", Array]:
         """The state after a step, and the integrals over it."""
+        later, values = self.sampled(integrands, step, _GAUSS_POINTS)
+        return later, step * values.mean(axis=0)
+
+    def sampled(
+        self, integrands: Array, step: Array, points: np.ndarray
+    ) -> tuple["Quadrature", Array]:
+        """The state after a step, and the integrands at `points`: shares of it, from its end."""
         through = self.history.extended(integrands - self.last, step)
-        weights = sum(through.weights(-point * step) for point in _GAUSS_POINTS) / 2
+        weights = jnp.stack([through.weights(-point * step) for point in points])
         is_trusted = (np.arange(_DEGREE) == 0) | (step <= _MAX_STRETCH * self.history.ages[0])
-        mean = integrands + dot(through.differences.T, jnp.where(is_trusted, weights, 0.0))
-        return Quadrature(integrands, through.without_oldest()), step * mean
+        changes = dot(through.differences.T, jnp.where(is_trusted, weights, 0.0)[:, None])
+        return Quadrature(integrands, through.without_oldest()), integrands + changes

@@ -12,6 +12,7 @@ from jaxmbd.core.vectors import Array
 from jaxmbd.kernel.course import Course
 from jaxmbd.kernel.graph import UnsupportedError
 from jaxmbd.kernel.program import Backend
+from jaxmbd.kernel.recurrence import Recurrence
 from jaxmbd.solve.integrator import Integrator
 from jaxmbd.solve.settings import Settings
 from jaxmbd.solve.state import State
@@ -28,6 +29,19 @@ START_RULE = "times must begin at the time of `start`"
 class Plan(eqx.Module):
     course: Course
     names: Names = eqx.field(static=True)
+
+    @classmethod
+    def of(
+        cls, loop: Recurrence, targets: Array, backend: Backend | None, names: Names, **options: Any
+    ) -> "Plan":
+        if backend not in (None, "native", "xla"):
+            raise ModelError(f"backend must be 'native' or 'xla', not {backend!r}.")
+        course = Course.of(loop, targets, backend=backend, **options)
+        try:
+            course.backend  # noqa: B018
+        except UnsupportedError as error:
+            raise ModelError(f"{error} Leave out backend='native' to run on XLA.") from None
+        return cls(course, names)
 
 
 class Request(eqx.Module):
@@ -65,12 +79,7 @@ def plan(request: Request, should_log: Any, integrands: Callable[..., Array] | N
     stepper = Stepper(system, settings, elapsed[-1], request.peak_names(), integrands)
     resumption = None if start is None else start.resumption(system, model, settings)
     integrator = Integrator(stepper, resumption, are_valid, should_log)
-    course = Course.of(integrator, elapsed, backend=request.backend, report=names.log_failure)
-    try:
-        course.backend  # noqa: B018
-    except UnsupportedError as error:
-        raise ModelError(f"{error} Leave out backend='native' to run on XLA.") from None
-    return Plan(course, names)
+    return Plan.of(integrator, elapsed, request.backend, names, report=names.log_failure)
 
 
 def starts_on_time(times: Any, start: State) -> Any:

@@ -2,8 +2,17 @@
 
 from typing import Any
 
+from jaxmbd.core.conversion import converted
 from jaxmbd.core.errors import ModelError
-from jaxmbd.core.quantities import NOT_NEGATIVE, POSITIVE, Component, between, quantity
+from jaxmbd.core.frames import Space
+from jaxmbd.core.quantities import (
+    NOT_NEGATIVE,
+    POSITIVE,
+    Component,
+    between,
+    quantity,
+    raise_if_invalid,
+)
 from jaxmbd.core.vectors import Scalar
 from jaxmbd.solve.bdf import BDF
 from jaxmbd.solve.methods import Method
@@ -29,8 +38,8 @@ class Settings(Component):
     max_step: Scalar | None = quantity("s", POSITIVE, default=None)
 
     @classmethod
-    def of(
-        cls, method: Any, constraints: Any, step: Any, tolerance: Any, **limits: Any
+    def checked(
+        cls, space: Space, method: Any, constraints: Any, step: Any, tolerance: Any, **limits: Any
     ) -> "Settings":
         if method is None:
             method = BDF() if step is None else GeneralisedAlpha()
@@ -46,4 +55,7 @@ class Settings(Component):
             raise ModelError("Give a fixed step, or a tolerance and max_step, not both.")
         elif method.needs_error_control:
             raise ModelError(f"{type(method).__name__} chooses its own steps. Leave out `step`.")
-        return cls(method, constraints, step=step, tolerance=tolerance, **limits)
+        given = cls(method, constraints, step=step, tolerance=tolerance, **limits)
+        settings: Settings = converted(given, "", space)
+        raise_if_invalid(settings, "", space)
+        return settings

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxmbd.core.conversion import as_float64, converted
+from jaxmbd.core.conversion import as_float64
 from jaxmbd.core.errors import ModelError
-from jaxmbd.core.quantities import is_traced, raise_if_invalid
+from jaxmbd.core.quantities import is_traced
 from jaxmbd.core.vectors import Scalar
 from jaxmbd.kernel.program import Backend
 from jaxmbd.kernel.tracing import is_plain_call
@@ -63,14 +63,10 @@ def simulate(
         SimulationError: If the run stops early.
     """
     check_model_and_start(model, start)
-    if backend not in (None, "native", "xla"):
-        raise ModelError(f"backend must be 'native' or 'xla', not {backend!r}.")
     times = _checked_times(times)
     _check_start(start, times)
     limits = {"max_step": max_step, "max_steps": max_steps, "max_iterations": max_iterations}
-    settings = Settings.of(method, constraints, step, tolerance, **limits)
-    settings = converted(settings, "", model.space)
-    raise_if_invalid(settings, "", model.space)
+    settings = Settings.checked(model.space, method, constraints, step, tolerance, **limits)
     extra_peaks = (peaks,) if isinstance(peaks, str) else tuple(peaks)
     request = Request(model, times, settings, start, extra_peaks, backend)
 

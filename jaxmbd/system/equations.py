@@ -113,6 +113,12 @@ class System(eqx.Module):
         model = paths.with_children(model, {"contents": model.contents | placed})
         return cls(model, start_time, layout)
 
+    def as_running(self) -> "System":
+        """With each drive where it would be if it had run since time zero."""
+        parts = {n: c.as_running(self.start_time) for n, c in self.model.connections.items()}
+        model = paths.with_children(self.model, {"contents": self.model.contents | parts})
+        return paths.with_children(self, {"model": model})
+
     # Flat arrays and their pieces
 
     def by_body(self, flat: Array, sizes: tuple[int, ...]) -> dict[str, Array]:

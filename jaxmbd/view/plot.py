@@ -1,6 +1,6 @@
 """Signals against time."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -9,27 +9,47 @@ from jaxmbd.solve.run import Run
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+    from pandas import DataFrame
 
 
 def plot(run: Run, *signals: str) -> "Figure":
     """Draw each signal against time, one above the other. A batch gives one line for each run."""
     if not signals:
         raise ModelError('Name at least one signal to plot, as in plot(run, "slider.x").')
+    times = np.asarray(run.times).reshape(-1, run.times.shape[-1])
+    curves = [np.asarray(run[signal]).reshape(*times.shape, -1) for signal in signals]
+    figure, panels = _panels([2] * len(signals))
+    for panel, signal, values in zip(panels, signals, curves, strict=True):
+        for own_times, own_values in zip(times, values, strict=True):
+            panel.plot(own_times, own_values, linewidth=1)
+        panel.set_ylabel(signal)
+    return figure
+
+
+def plot_fit(measured: "DataFrame", predicted: "DataFrame") -> "Figure":
+    """Draw each column of both tables, above their difference."""
+    figure, panels = _panels([2, 1] * len(measured.columns))
+    for signal, upper, lower in zip(measured, panels[::2], panels[1::2], strict=True):
+        data, model = measured[signal].dropna(), predicted[signal].dropna()
+        upper.plot(data, ".", color="0.6", markersize=3, label="measured")
+        upper.plot(model, linewidth=1, label="fitted")
+        lower.plot(data - model, color="0.3", linewidth=0.6)
+        upper.set_ylabel(signal)
+        lower.set_ylabel("residual")
+    panels[0].legend(loc="upper right")
+    return figure
+
+
+def _panels(heights: list[int]) -> tuple["Figure", Any]:
+    """One above the other, on one time axis."""
     try:
         from matplotlib import pyplot
     except ImportError as error:
         raise ImportError("Plots need matplotlib. Add it with: pip install matplotlib") from error
 
-    times = np.asarray(run.times).reshape(-1, run.times.shape[-1])
-    curves = [np.asarray(run[signal]).reshape(*times.shape, -1) for signal in signals]
-    size = (8, 1 + 2 * len(signals))
-    figure, axes = pyplot.subplots(
-        len(signals), sharex=True, squeeze=False, figsize=size, layout="constrained"
-    )
-    for panel, signal, values in zip(axes[:, 0], signals, curves, strict=True):
-        for own_times, own_values in zip(times, values, strict=True):
-            panel.plot(own_times, own_values, linewidth=1)
-        panel.set_ylabel(signal)
+    figure = pyplot.figure(figsize=(8, 1 + sum(heights)), layout="constrained")
+    panels = figure.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
+    for panel in panels:
         panel.grid(alpha=0.3)
-    axes[-1, 0].set_xlabel("time (s)")
-    return figure
+    panels[-1].set_xlabel("time (s)")
+    return figure, panels

@@ -1,0 +1,177 @@
+"""From the search's best point to a `Fit`: polish it, weigh it and judge it."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxmbd.study.fitting.descent import Objective, descend
+from jaxmbd.study.fitting.estimates import estimates_at
+from jaxmbd.study.fitting.experiment import Evaluation, Experiment, Points
+from jaxmbd.study.fitting.noise import Noise, mean_squares, weights_for
+from jaxmbd.study.fitting.records import Window
+from jaxmbd.study.fitting.result import Fit
+from jaxmbd.study.fitting.search import Find, Search
+from jaxmbd.study.fitting.uncertainty import covariance, influences, rival
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+_ITERATIONS, _PRECISION = 40, 0.003
+_REFINEMENTS = 3
+_SMALL_SHIFT = 0.3  # standard errors
+_OUTLYING = 4  # a window whose mean square is so many times the median counts for less
+_HELD_OUT = 0.2
+# A residual of this share of the signal, which could not move any coordinate by more than this.
+_NEGLIGIBLE_SIZE, _NEGLIGIBLE_SHIFT = 3e-3, 1e-2
+_PROBED_SAMPLES = 20_000
+
+
+def objective_for(experiment: Experiment, found: Evaluation) -> Objective:
+    """With each signal weighted by its own residual."""
+    measured = experiment.measured(found.residuals.shape[2])
+    weights = weights_for(mean_squares(found.residuals, measured)[0], measured)
+    counts = np.maximum(np.count_nonzero(weights, axis=(1, 2)), 1)
+    levels = np.sum((found.residuals[0] * weights) ** 2, axis=(1, 2)) / counts
+    excess = np.maximum(levels / (_OUTLYING * np.median(levels) + 1e-6), 1)
+    return Objective(experiment, weights / np.sqrt(excess)[:, None, None])
+
+
+def polished(experiment: Experiment, find: Find, may_refine: bool) -> tuple[Experiment, Find, Any]:
+    """The minimum, with the solver made as accurate as the data deserve; and its error's shift."""
+
+    def settled(experiment: Experiment, find: Find) -> tuple[Find, float]:
+        """Also gives the cost, as a share of that before."""
+        objective = objective_for(experiment, find.found)
+        point, found = descend(objective, find.point, _ITERATIONS, _PRECISION)
+        before, after = (objective.quadratic(x).cost[0] for x in (find.found, found))
+        return find._replace(point=point, found=found), after / max(before, 1e-300)
+
+    for _ in range(1 + (find.found.residuals.shape[-1] > 1 or len(experiment.windows) > 1)):
+        find = settled(experiment, find)[0]
+    shift = np.zeros(len(experiment.rig.parameters))
+    for _ in range(_REFINEMENTS):
+        finer = dataclasses.replace(experiment, rig=experiment.rig.refined())
+        refined, ratio = settled(finer, find)
+        if not np.isfinite(ratio):
+            break
+        shift = (refined.point.shared - find.point.shared)[0]
+        # Data that were simulated at the coarser setting are fitted best by it.
+        if not may_refine or ratio > 2:
+            break
+        experiment, find = finer, refined
+        errors = np.sqrt(np.diag(covariance(objective_for(finer, find.found), find.found, False)))
+        if (np.abs(shift) <= _SMALL_SHIFT * errors).all() and ratio > 0.98:
+            break
+    return experiment, find, shift
+
+
+def held_out(objective: Objective, refit: Callable[[Objective], np.ndarray]) -> np.ndarray:
+    """By signal. `refit` gives the residuals of a fit to an objective."""
+    counts = np.cumsum(objective.weights > 0, axis=1)
+    is_late = counts > (1 - _HELD_OUT) * counts[:, -1:]
+    residuals = refit(dataclasses.replace(objective, weights=objective.weights * ~is_late))
+    measured = np.where(is_late, objective.experiment.measured(objective.rows), np.nan)
+    return np.sqrt(mean_squares(residuals * is_late, measured)[0])
+
+
+def concluded(
+    search: Search, experiment: Experiment, find: Find, shift: Any, errors_ahead: np.ndarray
+) -> Fit:
+    """`search` has all the windows, and `experiment` those that were followed."""
+    rig, point, objective = (
+        experiment.rig,
+        find.point.shared[0],
+        objective_for(experiment, find.found),
+    )
+    measured, has_jacobian = experiment.measured(find.rows), find.found.jacobian.size > 0
+    rms = np.sqrt(mean_squares(find.found.residuals, measured)[0])
+    misfits = (
+        []
+        if has_jacobian and _is_negligible(objective, find, rms)
+        else [*_misfits(objective, find)]
+    )
+    spread, other = np.full((len(point),) * 2, np.nan), None
+    if has_jacobian:
+        spread = covariance(objective, find.found, not misfits) + np.outer(shift, shift)
+    if has_jacobian and len(point) and not misfits:
+        rows = min(find.rows, max(_PROBED_SAMPLES // len(measured), 1))
+        probed = dataclasses.replace(objective, weights=objective.weights[:, :rows])
+        starts, errors = search.starts(1, False).shared, np.sqrt(np.diag(spread))
+        other = rival(
+            probed, find.point, find.found.first(rows), starts, errors * np.sqrt(find.rows / rows)
+        )
+    estimates = estimates_at(experiment, point, spread, other)
+    notes, losses = _omissions(search.experiment, experiment, find)
+    setup = rig.parameters.applied(rig.setup, point)
+    predicted = measured + find.found.residuals[0]
+    return Fit(
+        **vars(estimates) | {"reasons": (*losses, *misfits, *estimates.reasons)},
+        model=setup.model.replace({name: setup.model[name] for name in setup.model.contents}),
+        sensors=setup.sensors,
+        measured=_tables(search.experiment, experiment.windows, measured),
+        predicted=_tables(search.experiment, experiment.windows, predicted),
+        rms=dict(zip(rig.signals, rms.tolist(), strict=True)),
+        held_out=dict(zip(rig.signals, errors_ahead.tolist(), strict=True)),
+        notes=notes,
+    )
+
+
+def _is_negligible(objective: Objective, find: Find, rms: np.ndarray) -> bool:
+    """Data without noise leave only the solver's error, which does not look like noise."""
+    influence = influences(objective, find.found)
+    size = np.linalg.norm(find.found.residuals[0] * objective.weights)
+    worst_shifts = size * np.sqrt(np.sum(influence**2, axis=(0, 1, 2)))
+    is_small = rms**2 <= _NEGLIGIBLE_SIZE**2 * objective.experiment.variances
+    return bool(is_small.all() and (worst_shifts < _NEGLIGIBLE_SHIFT).all())
+
+
+def _misfits(objective: Objective, find: Find) -> Iterator[str]:
+    for column, signal in enumerate(objective.experiment.rig.signals):
+        values = find.found.residuals[0, ..., column][objective.weights[..., column] > 0]
+        if len(values) > 3 and (objection := Noise.of(values).objection()):
+            yield (
+                f"The residual of {signal} is not noise: {objection}. The model lacks something, "
+                "or the search missed the best fit, so the intervals may be too narrow."
+            )
+
+
+def _omissions(
+    whole: Experiment, followed: Experiment, find: Find
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """What was left out: as notes where that is harmless, and as reasons where it is not."""
+    notes: list[str] = []
+    reasons: list[str] = []
+    if lost := len(whole.windows) - len(followed.windows):
+        (reasons if 2 * lost > len(whole.windows) else notes).append(
+            f"No start was found for {lost} of {len(whole.windows)} windows, which were left out."
+        )
+    if find.rows < followed.rows:
+        times = max((window.times for window in followed.windows), key=len)
+        span = times[find.rows - 1] - times[0]
+        cause = "the motion is chaotic" if find.is_chaotic else "the model loses track of the data"
+        (notes if find.is_chaotic else reasons).append(
+            f"Only the first {span:.3g} s were fitted, since {cause} after that. "
+            f"To use the rest, give window={span / 4:.2g}."
+        )
+    return tuple(notes), tuple(reasons)
+
+
+def _tables(whole: Experiment, windows: list[Window], values: np.ndarray) -> list["DataFrame"]:
+    import pandas
+
+    signals, tables = list(whole.rig.signals), []
+    for record in range(whole.windows[-1].record + 1):
+        own = [
+            np.column_stack([window.times[: len(rows)], rows[: len(window.times)]])
+            for window, rows in zip(windows, values, strict=True)
+            if window.record == record
+        ]
+        table = np.concatenate([np.zeros((0, 1 + len(signals))), *own])
+        tables.append(pandas.DataFrame(table, columns=["time", *signals]).set_index("time"))
+    return tables
+
+
+def refitted(objective: Objective, point: Points) -> np.ndarray:
+    return descend(objective, point, _ITERATIONS // 4, 10 * _PRECISION)[1].residuals

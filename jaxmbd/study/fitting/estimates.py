@@ -1,0 +1,129 @@
+"""Values with their intervals, and the reasons to distrust them."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import scipy
+
+from jaxmbd.study.fitting.experiment import Experiment
+from jaxmbd.study.fitting.parameters import SPREAD, Parameters
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+_COVERAGE_FACTOR = 1.96
+_WIDEST = np.log(2)  # an interval that reaches a factor of two either way decides nothing
+_ENTANGLED = 0.5  # a correlation
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Estimates:
+    """What data say about some parameters.
+
+    Attributes:
+        values: By path, tied ones included.
+        intervals: By path, the ends of a 95 % interval.
+        correlations: Between the estimates.
+        reasons: Why it is not `ok`, in sentences.
+    """
+
+    values: dict[str, Any]
+    intervals: dict[str, tuple[Any, Any]]
+    correlations: "DataFrame"
+    reasons: tuple[str, ...]
+
+    @property
+    def ok(self) -> bool:
+        """Whether the values and their intervals can be trusted."""
+        return not self.reasons
+
+    @property
+    def reason(self) -> str:
+        return " ".join(self.reasons)
+
+    def summary(self) -> str:
+        """A short report."""
+        verdict = ["ok"] if self.ok else ["Not ok:", *(f"- {reason}" for reason in self.reasons)]
+        return "\n".join([*self._table(), *self._details(), *verdict])
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _details(self) -> Iterator[str]:
+        yield from ()
+
+    def _table(self) -> Iterator[str]:
+        width = max(map(len, ["parameter", *self.values]))
+        yield f"{'parameter':{width}}  {'value':>12}  95 % interval"
+        for path, value in self.values.items():
+            if np.size(value) > 9:
+                yield f"{path:{width}}  {np.size(value):>5} values"
+                continue
+            for number, low, high in zip(
+                *map(np.ravel, (value, *self.intervals[path])), strict=True
+            ):
+                yield f"{path:{width}}  {number:12.6g}  {low:.6g} to {high:.6g}"
+
+
+def estimates_at(
+    experiment: Experiment, point: np.ndarray, covariance: np.ndarray, rival: np.ndarray | None
+) -> Estimates:
+    import pandas
+
+    parameters, region = experiment.rig.parameters, experiment.region
+    errors, labels = np.sqrt(np.diag(covariance)), parameters.labels
+    correlations = covariance / np.maximum(np.outer(errors, errors), np.finfo(float).tiny)
+    ends = point + _COVERAGE_FACTOR * np.outer([-1, 1], errors)
+    with np.errstate(over="ignore"):
+        low, high = (parameters.by_path(parameters.numbers(end)) for end in ends)
+    values = parameters.by_path(parameters.numbers(point))
+    intervals = {p: (np.minimum(low[p], high[p]), np.maximum(low[p], high[p])) for p in values}
+
+    is_vague = _is_vague(parameters, point, errors)
+    reasons = [*_entanglements(labels, is_vague, correlations)]
+    for number in np.flatnonzero(region.touches(point) & ~is_vague):
+        reasons.append(
+            f"{labels[number]} sits on a bound or on a limit of its law, at "
+            f"{parameters.numbers(point)[number]:.4g}. Widen the bounds, or check the model."
+        )
+    if rival is not None and not is_vague.any():
+        others = (f"{n} = {x:.4g}" for n, x in zip(labels, parameters.numbers(rival), strict=True))
+        reasons.append(
+            f"The parameters are not identifiable: {', '.join(others)} fits about as well. "
+            "They change the signals by too little against the noise."
+        )
+    return Estimates(
+        {path: _plain(value) for path, value in values.items()},
+        {path: (_plain(pair[0]), _plain(pair[1])) for path, pair in intervals.items()},
+        pandas.DataFrame(correlations, labels, labels),
+        tuple(reasons),
+    )
+
+
+def _is_vague(parameters: Parameters, point: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    usual = np.maximum(np.abs(parameters.numbers(point)), SPREAD * parameters.strides)
+    widest = np.where(parameters.is_logarithmic, _WIDEST, usual)
+    return _COVERAGE_FACTOR * errors * parameters.strides > widest
+
+
+def _entanglements(labels: list[str], is_vague: np.ndarray, correlations: Any) -> Iterator[str]:
+    vague = np.flatnonzero(is_vague)
+    if not len(vague):
+        return
+    links = np.abs(correlations[np.ix_(vague, vague)]) > _ENTANGLED
+    count, groups = scipy.sparse.csgraph.connected_components(links)
+    for group in range(count):
+        *others, last = (labels[number] for number in vague[groups == group])
+        if others:
+            yield (
+                f"{', '.join(others)} and {last} are not identifiable: they cannot be separated, "
+                "since a change in one makes up for another. Fix or tie some, or measure more."
+            )
+        else:
+            yield f"{last} is not identifiable: it has too little effect on these signals."
+
+
+def _plain(value: np.ndarray) -> Any:
+    return value if np.ndim(value) else float(value)

@@ -1,0 +1,192 @@
+"""The search from a poor guess.
+
+A mechanism that rattles has a loss with countless local minima, but few over its first impact
+alone, and fewer when the residual is low-passed. So many starts fit a short, smoothed window; the
+best of them sharpen it and then double it, until it covers the record or chaos ends it.
+"""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxmbd.study.fitting.descent import Objective, descend
+from jaxmbd.study.fitting.experiment import Evaluation, Experiment, Points
+from jaxmbd.study.fitting.noise import is_white, mean_squares, weights_for
+from jaxmbd.study.fitting.parameters import SPREAD
+
+STARTS = 16
+_LEAST_ROWS, _SURVEYED_ROWS = 64, 2000
+_WINDOW_FACTORS = (1, 1, 2, 0.5, 1, 4)  # round by round
+_SPREAD_FACTORS = (1, 1.2, 1, 1.5, 1, 1, 2.5)
+_ROUNDS, _AGREEING_ROUNDS = 24, 3
+_WORK = 1e8
+_ITERATIONS, _PRECISION = 20, 0.3
+_SAME = 0.02  # strides
+# Where a signal changes this many times faster than a parameter, the solver's own error shows.
+_CHAOS = 1e4
+
+
+class Find(NamedTuple):
+    """One point, and how it fits the rows that it could follow."""
+
+    point: Points
+    found: Evaluation
+    is_chaotic: bool = False  # whether that is why it follows no more of them
+
+    @property
+    def rows(self) -> int:
+        return self.found.residuals.shape[2]
+
+
+@dataclasses.dataclass
+class Search:
+    experiment: Experiment
+    random: np.random.Generator
+    budget: float = _WORK  # after which no new round begins
+    held: np.ndarray | None = None  # the parameters, if only the starts are sought
+    good_enough: np.ndarray | float = 0.0  # a mean square for each signal
+
+    def best(self) -> Find | None:
+        """None if every run failed."""
+        meter = self.experiment.meter
+        limit, finds = meter.work + self.budget, list[Find]()
+        for number in range(_ROUNDS):
+            meter.say(f"round {number + 1}" if self.held is None else "finding each start")
+            starts = self.starts(_SPREAD_FACTORS[number % len(_SPREAD_FACTORS)], number == 0)
+            if number == 0 and self.held is not None:
+                starts = starts.take([0])  # enough wherever positions are measured
+            factor = _WINDOW_FACTORS[number % len(_WINDOW_FACTORS)]
+            if find := self.grown(starts, factor, finds[0] if finds else None):
+                finds = sorted([*finds, find], key=self.information, reverse=True)
+            if (finds and self._is_settled(finds)) or meter.work > limit:
+                break
+        return finds[0] if finds else None
+
+    def starts(self, spread: float, has_guess: bool) -> Points:
+        region, rig = self.experiment.region, self.experiment.rig
+        # A Latin hypercube. Every other start covers the whole of any bounds that were given.
+        strata = np.tile(np.arange(STARTS), (len(rig.parameters), 1))
+        shares = (
+            self.random.permuted(strata, axis=1) + self.random.random(strata.shape)
+        ).T / STARTS
+        is_wide = rig.parameters.is_bounded & (np.arange(STARTS)[:, None] % 2 == 1)
+        reach = np.where(is_wide, np.inf, spread * SPREAD)
+        low, high = np.maximum(region.lower, -reach), np.minimum(region.upper, reach)
+        points = self.experiment.guess().take(np.zeros(STARTS, int))
+        drawn = slice(int(has_guess), None)
+        points.shared[drawn] = [region.nearest(point) for point in low + shares * (high - low)][
+            drawn
+        ]
+        if self.held is not None:
+            points.shared[:] = self.held
+        if rig.freedom is not None:
+            points.local[drawn] = rig.freedom.drawn(self.random, STARTS)[drawn, None]
+        return points
+
+    def information(self, find: Find) -> float:
+        """The log-likelihood that a find gains over a constant, which compares unequal windows."""
+        measured = self.experiment.measured(find.rows)
+        ratios = self.experiment.variances / mean_squares(find.found.residuals, measured)[0]
+        return float(np.isfinite(measured).sum(axis=(0, 1)) @ np.log(ratios))
+
+    @functools.cached_property
+    def _first_rows(self) -> int:
+        """Enough to hold the first impact: a few times as many as pass before all has an effect."""
+        rows = min(self.experiment.rows, _SURVEYED_ROWS)
+        jacobian = self.experiment.evaluate(self.experiment.guess(), rows).jacobian[0]
+        has_effect = (jacobian**2 > 1e-12 * self.experiment.variances[:, None]).any(axis=(0, 2))
+        return max(_LEAST_ROWS, 3 * int(np.argmax(has_effect, axis=0).max()))
+
+    def _is_settled(self, finds: list[Find]) -> bool:
+        best = finds[0]
+        is_whole = best.is_chaotic or best.rows == self.experiment.rows
+        agreeing = sum(_is_same(find.point, best.point) for find in finds)
+        return agreeing >= _AGREEING_ROUNDS or (is_whole and self.fits(best.found))
+
+    def fits(self, found: Evaluation) -> bool:
+        """Whether the first point leaves nothing to gain."""
+        measured = self.experiment.measured(found.residuals.shape[2])
+        is_small = mean_squares(found.residuals[:1], measured)[0] <= self.good_enough
+        return bool((is_small | is_white(found.residuals[0], measured)).all())
+
+    def grown(self, points: Points, factor: float = 1, rival: Find | None = None) -> Find | None:
+        """The best that `points` lead to, from a first window of `factor` times the usual."""
+        variances, find, rows = self.experiment.variances, None, int(factor * self._first_rows)
+        while True:
+            rows = min(rows, self.experiment.rows)
+            found = self.experiment.evaluate(points, rows)
+            if find is not None and (horizon := self._horizon(found)) < rows:
+                if horizon < 1.1 * find.rows:
+                    return find._replace(is_chaotic=True)
+                rows, found = horizon, found.first(horizon)
+            measured = self.experiment.measured(rows)
+            objective = Objective(
+                self.experiment, weights_for(variances, measured), 1, self.held is not None
+            )
+            points, found = self._improved(objective, points, found, is_first=find is None)
+            if not len(points.shared):
+                return find
+            earlier, variances = variances, mean_squares(found.residuals[:1], measured)[0]
+            is_lost = (variances > 4 * earlier) & (variances > self.experiment.variances / 4)
+            if find is not None and is_lost.any():
+                return find
+            find = Find(points.take([0]), found.take([0]))
+            if rows == self.experiment.rows or self._is_beaten(find, rival):
+                return find
+            rows *= 2
+
+    def _improved(
+        self, objective: Objective, points: Points, found: Evaluation, is_first: bool
+    ) -> tuple[Points, Evaluation]:
+        """The survivors, best first."""
+        if not is_first:
+            plain = self._survivors(
+                objective, *descend(objective, points, _ITERATIONS, _PRECISION, found)
+            )
+            if not len(plain[0].shared) or self.fits(plain[1]):
+                return plain
+        for share in (4, 8, 16, 32, np.inf):
+            width = max(int(min(objective.rows, 2048) // share), 1)
+            smoothed = dataclasses.replace(objective, smoothing=width)
+            points, found = descend(smoothed, points, _ITERATIONS, _PRECISION, found)
+        if not is_first:
+            points = points.joined(plain[0])
+            found = Evaluation(*map(np.concatenate, zip(found, plain[1], strict=True)))
+        return self._survivors(objective, points, found)
+
+    def _survivors(
+        self, objective: Objective, points: Points, found: Evaluation
+    ) -> tuple[Points, Evaluation]:
+        """Distinct points that may yet turn out best. Fewer go on as the window grows."""
+        costs = objective.quadratic(found).cost
+        order = np.argsort(costs)[: np.isfinite(costs).sum()]
+        if len(order):
+            allowed = 1.5 if self.fits(found.take(order[:1])) else 4
+            order = order[costs[order] <= allowed * costs[order[0]]]
+        kept: list[int] = []
+        for number in order:
+            if not any(_is_same(points.take(number), points.take(other)) for other in kept):
+                kept.append(number)
+        kept = kept[: int(np.clip(1024 // objective.rows, 2, STARTS // 2))]
+        return points.take(kept), found.take(kept)
+
+    def _horizon(self, found: Evaluation) -> int:
+        """How many rows of the first point come before chaos."""
+        sensitivities = np.nan_to_num(found.jacobian[0]) ** 2 / self.experiment.variances[:, None]
+        sums = np.cumsum(sensitivities.max(axis=(2, 3)), axis=1)
+        return int(np.sum(np.median(sums, axis=0) < _CHAOS**2 * _LEAST_ROWS))
+
+    def _is_beaten(self, find: Find, rival: Find | None) -> bool:
+        if rival is None or rival.rows < find.rows:
+            return False
+        measured = self.experiment.measured(find.rows)
+        own, other = (
+            mean_squares(f.found.residuals[:, :, : find.rows], measured) for f in (find, rival)
+        )
+        return bool((own > 2 * other).all())
+
+
+def _is_same(a: Points, b: Points) -> bool:
+    return all(np.abs(x - y).max(initial=0) < _SAME for x, y in zip(a, b, strict=True))
