@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
 import jax
@@ -19,9 +19,14 @@ from jaxmbd.solve.outcome import Outcome, over_batch, signal_or_nan
 from jaxmbd.solve.request import Request, plan
 from jaxmbd.solve.state import State, Stride
 from jaxmbd.solve.status import Ending, Names
+from jaxmbd.solve.tables import SignalTable
 from jaxmbd.system.equations import Motion, System
 from jaxmbd.system.model import Model
 from jaxmbd.system.signals import signal_values
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
 
 
 class Stats(eqx.Module):
@@ -115,6 +120,22 @@ class Run(Outcome):
     def diagnose(self) -> Diagnosis:
         """Check every internal step for signs of a poor solution, with a remedy for each."""
         return diagnose(self._request, self._ending, self.message)
+
+    def to_pandas(self, *signals: str) -> "pd.DataFrame":
+        """A column for each signal, indexed by time; for a batch, by run and time.
+
+        By default it holds each body's pose and the signals whose peaks are tracked. An array gets
+        a column for each entry, such as ``cube.rotation[0,1]``.
+        """
+        return SignalTable.of(self._request, self._march.samples.motion, signals).to_pandas()
+
+    def to_xarray(self, *signals: str) -> "xr.Dataset":
+        """The signals of `to_pandas` as variables with ``units``, and ``ok`` beside them.
+
+        A batch adds the dimension ``run``. If its runs differ in their times, ``time`` is a
+        coordinate over ``run`` and ``sample``.
+        """
+        return SignalTable.of(self._request, self._march.samples.motion, signals).to_xarray(self.ok)
 
     @property
     def final(self) -> State:
