@@ -6,6 +6,7 @@ from jaxmbd import mechanisms
 from jaxmbd.core.errors import ModelError, SimulationError
 from jaxmbd.core.protocols import Marker
 from jaxmbd.core.vectors import length as norm
+from jaxmbd.files.measurements import MeasurementError, read_measurements
 from jaxmbd.files.saving import load, save
 from jaxmbd.laws.films import LongFilm, ShortFilm
 from jaxmbd.laws.friction import Coulomb, Dahl, ElastoPlastic, FrictionLaw, LuGre, Stribeck
@@ -100,6 +101,7 @@ __all__ = [
     "LuGre",
     "Marker",
     "Material",
+    "MeasurementError",
     "Model",
     "ModelError",
     "Motor",
@@ -138,6 +140,7 @@ __all__ = [
     "norm",
     "pin_stiffness",
     "plot",
+    "read_measurements",
     "save",
     "simulate",
     "sphere_stiffness",

@@ -13,7 +13,7 @@ from jaxmbd.study.fitting.noise import Noise, mean_squares, weights_for
 from jaxmbd.study.fitting.records import Window
 from jaxmbd.study.fitting.result import Fit
 from jaxmbd.study.fitting.search import Find, Search
-from jaxmbd.study.fitting.uncertainty import covariance, influences, rival
+from jaxmbd.study.fitting.uncertainty import covariance, is_negligible, rivals
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -23,8 +23,6 @@ _REFINEMENTS = 3
 _SMALL_SHIFT = 0.3  # standard errors
 _OUTLYING = 4  # a window whose mean square is so many times the median counts for less
 _HELD_OUT = 0.2
-# A residual of this share of the signal, which could not move any coordinate by more than this.
-_NEGLIGIBLE_SIZE, _NEGLIGIBLE_SHIFT = 3e-3, 1e-2
 _PROBED_SAMPLES = 20_000
 
 
@@ -89,20 +87,20 @@ def concluded(
     rms = np.sqrt(mean_squares(find.found.residuals, measured)[0])
     misfits = (
         []
-        if has_jacobian and _is_negligible(objective, find, rms)
+        if has_jacobian and is_negligible(objective, find.found)
         else [*_misfits(objective, find)]
     )
-    spread, other = np.full((len(point),) * 2, np.nan), None
+    spread, others = np.full((len(point),) * 2, np.nan), find.point.shared[:0]
     if has_jacobian:
         spread = covariance(objective, find.found, not misfits) + np.outer(shift, shift)
     if has_jacobian and len(point) and not misfits:
         rows = min(find.rows, max(_PROBED_SAMPLES // len(measured), 1))
         probed = dataclasses.replace(objective, weights=objective.weights[:, :rows])
         starts, errors = search.starts(1, False).shared, np.sqrt(np.diag(spread))
-        other = rival(
+        others = rivals(
             probed, find.point, find.found.first(rows), starts, errors * np.sqrt(find.rows / rows)
         )
-    estimates = estimates_at(experiment, point, spread, other)
+    estimates = estimates_at(experiment, point, spread, others)
     notes, losses = _omissions(search.experiment, experiment, find)
     setup = rig.parameters.applied(rig.setup, point)
     predicted = measured + find.found.residuals[0]
@@ -116,15 +114,6 @@ def concluded(
         held_out=dict(zip(rig.signals, errors_ahead.tolist(), strict=True)),
         notes=notes,
     )
-
-
-def _is_negligible(objective: Objective, find: Find, rms: np.ndarray) -> bool:
-    """Data without noise leave only the solver's error, which does not look like noise."""
-    influence = influences(objective, find.found)
-    size = np.linalg.norm(find.found.residuals[0] * objective.weights)
-    worst_shifts = size * np.sqrt(np.sum(influence**2, axis=(0, 1, 2)))
-    is_small = rms**2 <= _NEGLIGIBLE_SIZE**2 * objective.experiment.variances
-    return bool(is_small.all() and (worst_shifts < _NEGLIGIBLE_SHIFT).all())
 
 
 def _misfits(objective: Objective, find: Find) -> Iterator[str]:

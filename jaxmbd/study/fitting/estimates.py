@@ -1,11 +1,11 @@
 """Values with their intervals, and the reasons to distrust them."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import scipy
 
 from jaxmbd.study.fitting.experiment import Experiment
 from jaxmbd.study.fitting.parameters import SPREAD, Parameters
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 _COVERAGE_FACTOR = 1.96
 _WIDEST = np.log(2)  # an interval that reaches a factor of two either way decides nothing
-_ENTANGLED = 0.5  # a correlation
+_ENTANGLED = 0.3  # a correlation
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -68,31 +68,33 @@ class Estimates:
 
 
 def estimates_at(
-    experiment: Experiment, point: np.ndarray, covariance: np.ndarray, rival: np.ndarray | None
+    experiment: Experiment, point: np.ndarray, covariance: np.ndarray, rivals: np.ndarray
 ) -> Estimates:
+    """The intervals are widened to hold any `rivals`, which are points that fit about as well."""
     import pandas
 
     parameters, region = experiment.rig.parameters, experiment.region
     errors, labels = np.sqrt(np.diag(covariance)), parameters.labels
     correlations = covariance / np.maximum(np.outer(errors, errors), np.finfo(float).tiny)
-    ends = point + _COVERAGE_FACTOR * np.outer([-1, 1], errors)
+    reached = np.vstack([point + _COVERAGE_FACTOR * np.outer([-1, 1], errors), rivals])
+    ends = np.array([reached.min(axis=0), reached.max(axis=0)])
     with np.errstate(over="ignore"):
         low, high = (parameters.by_path(parameters.numbers(end)) for end in ends)
     values = parameters.by_path(parameters.numbers(point))
     intervals = {p: (np.minimum(low[p], high[p]), np.maximum(low[p], high[p])) for p in values}
 
-    is_vague = _is_vague(parameters, point, errors)
+    is_vague = _is_vague(parameters, point, _COVERAGE_FACTOR * errors)
     reasons = [*_entanglements(labels, is_vague, correlations)]
     for number in np.flatnonzero(region.touches(point) & ~is_vague):
         reasons.append(
             f"{labels[number]} sits on a bound or on a limit of its law, at "
             f"{parameters.numbers(point)[number]:.4g}. Widen the bounds, or check the model."
         )
-    if rival is not None and not is_vague.any():
-        others = (f"{n} = {x:.4g}" for n, x in zip(labels, parameters.numbers(rival), strict=True))
+    if len(rivals):
+        unsure = np.abs(rivals - point).max(axis=0) > _COVERAGE_FACTOR * errors
         reasons.append(
-            f"The parameters are not identifiable: {', '.join(others)} fits about as well. "
-            "They change the signals by too little against the noise."
+            f"Not identifiable: quite different values of {_listed(labels, unsure)} fit about as "
+            "well, since they change the signals little against the noise."
         )
     return Estimates(
         {path: _plain(value) for path, value in values.items()},
@@ -102,27 +104,26 @@ def estimates_at(
     )
 
 
-def _is_vague(parameters: Parameters, point: np.ndarray, errors: np.ndarray) -> np.ndarray:
+def _is_vague(parameters: Parameters, point: np.ndarray, reaches: np.ndarray) -> np.ndarray:
     usual = np.maximum(np.abs(parameters.numbers(point)), SPREAD * parameters.strides)
     widest = np.where(parameters.is_logarithmic, _WIDEST, usual)
-    return _COVERAGE_FACTOR * errors * parameters.strides > widest
+    return reaches * parameters.strides > widest
 
 
 def _entanglements(labels: list[str], is_vague: np.ndarray, correlations: Any) -> Iterator[str]:
-    vague = np.flatnonzero(is_vague)
-    if not len(vague):
-        return
-    links = np.abs(correlations[np.ix_(vague, vague)]) > _ENTANGLED
-    count, groups = scipy.sparse.csgraph.connected_components(links)
-    for group in range(count):
-        *others, last = (labels[number] for number in vague[groups == group])
-        if others:
-            yield (
-                f"{', '.join(others)} and {last} are not identifiable: they cannot be separated, "
-                "since a change in one makes up for another. Fix or tie some, or measure more."
-            )
-        else:
-            yield f"{last} is not identifiable: it has too little effect on these signals."
+    is_entangled = is_vague & (np.sum((np.abs(correlations) > _ENTANGLED) & is_vague, axis=1) > 1)
+    if is_entangled.any():
+        yield (
+            f"Not identifiable: {_listed(labels, is_entangled)} cannot be separated, since a "
+            "change in one makes up for another. Fix or tie some, or measure more."
+        )
+    if (is_weak := is_vague & ~is_entangled).any():
+        yield f"Not identifiable: the signals depend too little on {_listed(labels, is_weak)}."
+
+
+def _listed(labels: list[str], is_chosen: np.ndarray) -> str:
+    *others, last = itertools.compress(labels, is_chosen)
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def _plain(value: np.ndarray) -> Any:

@@ -19,7 +19,7 @@ from jaxmbd.study.fitting.result import Fit
 from jaxmbd.study.fitting.search import Find, Search
 from jaxmbd.study.fitting.sensor import Sensor
 from jaxmbd.study.fitting.training import trained
-from jaxmbd.study.fitting.uncertainty import influences, rival
+from jaxmbd.study.fitting.uncertainty import influences, rivals
 from jaxmbd.study.fitting.windows import search_windows
 from jaxmbd.system.model import Model
 
@@ -119,8 +119,8 @@ def identifiability(
     influence = influences(objective, found := found._replace(residuals=errors[None]))
     spread = np.einsum("wrsp,wrsq->pq", influence, influence)
     starts = Search(experiment, random).starts(1, False).shared
-    other = rival(objective, truth, found, starts, np.sqrt(np.diag(spread)))
-    return estimates_at(experiment, truth.shared[0], spread, other)
+    others = rivals(objective, truth, found, starts, np.sqrt(np.diag(spread)))
+    return estimates_at(experiment, truth.shared[0], spread, others)
 
 
 def _by_optimiser(search: Search, optimiser: Any, iterations: int) -> Fit:

@@ -141,7 +141,7 @@ def _coordinates(setup: Setup, path: str, bounds: Any, stride: Any) -> np.ndarra
     low, high = _checked_bounds(path, bounds, np.shape(setup[path]))
     guess = np.clip(guess, low, high)
     unit, limit = (declaration.unit, declaration.limit) if declaration else ("", None)
-    is_positive = (limit is not None and not limit.holds(-1e-300)) or (low >= 0).all()
+    is_positive = unit == "kg m^2" or (limit and not limit.holds(-1e-300)) or (low >= 0).all()
     is_own_coefficient = declaration is None and guess.size == 1 and bounds is None
     is_logarithmic = (guess > 0).all() and (is_positive or is_own_coefficient) and stride is None
     relative = _MEASURED_STRIDE if unit in _MEASURED_UNITS else 1.0

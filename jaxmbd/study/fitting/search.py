@@ -15,14 +15,16 @@ from jaxmbd.study.fitting.descent import Objective, descend
 from jaxmbd.study.fitting.experiment import Evaluation, Experiment, Points
 from jaxmbd.study.fitting.noise import is_white, mean_squares, weights_for
 from jaxmbd.study.fitting.parameters import SPREAD
+from jaxmbd.study.fitting.uncertainty import is_negligible
 
 STARTS = 16
 _LEAST_ROWS, _SURVEYED_ROWS = 64, 2000
 _WINDOW_FACTORS = (1, 1, 2, 0.5, 1, 4)  # round by round
 _SPREAD_FACTORS = (1, 1.2, 1, 1.5, 1, 1, 2.5)
-_ROUNDS, _AGREEING_ROUNDS = 24, 3
+_ROUNDS, _AGREEING_ROUNDS, _AGREEMENT = 24, 3, 0.02
 _WORK = 1e8
 _ITERATIONS, _PRECISION = 20, 0.3
+_FUTILE_TRIES = 2
 _SAME = 0.02  # strides
 # Where a signal changes this many times faster than a parameter, the solver's own error shows.
 _CHAOS = 1e4
@@ -67,18 +69,14 @@ class Search:
     def starts(self, spread: float, has_guess: bool) -> Points:
         region, rig = self.experiment.region, self.experiment.rig
         # A Latin hypercube. Every other start covers the whole of any bounds that were given.
-        strata = np.tile(np.arange(STARTS), (len(rig.parameters), 1))
-        shares = (
-            self.random.permuted(strata, axis=1) + self.random.random(strata.shape)
-        ).T / STARTS
+        strata = self.random.permuted(np.tile(np.arange(STARTS), (len(rig.parameters), 1)), axis=1)
+        shares = (strata + self.random.random(strata.shape)).T / STARTS
         is_wide = rig.parameters.is_bounded & (np.arange(STARTS)[:, None] % 2 == 1)
         reach = np.where(is_wide, np.inf, spread * SPREAD)
         low, high = np.maximum(region.lower, -reach), np.minimum(region.upper, reach)
         points = self.experiment.guess().take(np.zeros(STARTS, int))
         drawn = slice(int(has_guess), None)
-        points.shared[drawn] = [region.nearest(point) for point in low + shares * (high - low)][
-            drawn
-        ]
+        points.shared[drawn] = [*map(region.nearest, (low + shares * (high - low))[drawn])]
         if self.held is not None:
             points.shared[:] = self.held
         if rig.freedom is not None:
@@ -102,59 +100,66 @@ class Search:
     def _is_settled(self, finds: list[Find]) -> bool:
         best = finds[0]
         is_whole = best.is_chaotic or best.rows == self.experiment.rows
-        agreeing = sum(_is_same(find.point, best.point) for find in finds)
-        return agreeing >= _AGREEING_ROUNDS or (is_whole and self.fits(best.found))
+        residuals, measured = best.found.residuals, self.experiment.measured(best.rows)
+        # By their residuals, since parameters that cannot be separated never agree.
+        gaps = [f.found.residuals - residuals for f in finds if f.rows == best.rows]
+        allowed = _AGREEMENT * mean_squares(residuals, measured)
+        agreeing = sum((mean_squares(gap, measured) < allowed).all() for gap in gaps)
+        return bool(agreeing >= _AGREEING_ROUNDS) or (is_whole and self.fits(best.found))
 
     def fits(self, found: Evaluation) -> bool:
         """Whether the first point leaves nothing to gain."""
         measured = self.experiment.measured(found.residuals.shape[2])
         is_small = mean_squares(found.residuals[:1], measured)[0] <= self.good_enough
-        return bool((is_small | is_white(found.residuals[0], measured)).all())
+        if (is_small | is_white(found.residuals[0], measured)).all():
+            return True
+        weights = weights_for(self.experiment.variances, measured)
+        return is_negligible(Objective(self.experiment, weights), found)
 
     def grown(self, points: Points, factor: float = 1, rival: Find | None = None) -> Find | None:
         """The best that `points` lead to, from a first window of `factor` times the usual."""
-        variances, find, rows = self.experiment.variances, None, int(factor * self._first_rows)
+        experiment, rows = self.experiment, int(factor * self._first_rows)
+        variances, find, futile = experiment.variances, None, 0
         while True:
-            rows = min(rows, self.experiment.rows)
-            found = self.experiment.evaluate(points, rows)
+            rows = min(rows, experiment.rows)
+            found = experiment.evaluate(points, rows)
             if find is not None and (horizon := self._horizon(found)) < rows:
                 if horizon < 1.1 * find.rows:
                     return find._replace(is_chaotic=True)
                 rows, found = horizon, found.first(horizon)
-            measured = self.experiment.measured(rows)
-            objective = Objective(
-                self.experiment, weights_for(variances, measured), 1, self.held is not None
-            )
-            points, found = self._improved(objective, points, found, is_first=find is None)
+            measured = experiment.measured(rows)
+            weights = weights_for(variances, measured)
+            objective = Objective(experiment, weights, holds_parameters=self.held is not None)
+            if find is None:
+                points, found = self._survivors(objective, *_sharpened(objective, points, found))
+            else:
+                points, found, futile = self._improved(objective, points, found, futile)
             if not len(points.shared):
                 return find
             earlier, variances = variances, mean_squares(found.residuals[:1], measured)[0]
-            is_lost = (variances > 4 * earlier) & (variances > self.experiment.variances / 4)
-            if find is not None and is_lost.any():
-                return find
+            shares = variances / np.array([earlier, experiment.variances])
+            if find is not None and (np.log(shares).mean(axis=1) > np.log([4, 1 / 4])).all():
+                return find  # it has lost track
             find = Find(points.take([0]), found.take([0]))
-            if rows == self.experiment.rows or self._is_beaten(find, rival):
+            if rows == experiment.rows or self._is_beaten(find, rival):
                 return find
             rows *= 2
 
     def _improved(
-        self, objective: Objective, points: Points, found: Evaluation, is_first: bool
-    ) -> tuple[Points, Evaluation]:
-        """The survivors, best first."""
-        if not is_first:
-            plain = self._survivors(
-                objective, *descend(objective, points, _ITERATIONS, _PRECISION, found)
-            )
-            if not len(plain[0].shared) or self.fits(plain[1]):
-                return plain
-        for share in (4, 8, 16, 32, np.inf):
-            width = max(int(min(objective.rows, 2048) // share), 1)
-            smoothed = dataclasses.replace(objective, smoothing=width)
-            points, found = descend(smoothed, points, _ITERATIONS, _PRECISION, found)
-        if not is_first:
-            points = points.joined(plain[0])
-            found = Evaluation(*map(np.concatenate, zip(found, plain[1], strict=True)))
-        return self._survivors(objective, points, found)
+        self, objective: Objective, points: Points, found: Evaluation, futile: int
+    ) -> tuple[Points, Evaluation, int]:
+        """Over a longer window. `futile` counts the times that smoothing has found no better."""
+        plain = descend(objective, points, _ITERATIONS, _PRECISION, found)
+        plain = self._survivors(objective, *plain)
+        if futile == _FUTILE_TRIES or not len(plain[0].shared) or self.fits(plain[1]):
+            return *plain, futile
+        points, found = _sharpened(objective, points, found)
+        new, old = (objective.quadratic(each).cost.min() for each in (found, plain[1]))
+        both = (
+            points.joined(plain[0]),
+            Evaluation(*map(np.concatenate, zip(found, plain[1], strict=True))),
+        )
+        return *self._survivors(objective, *both), futile + (new > 0.9 * old)
 
     def _survivors(
         self, objective: Objective, points: Points, found: Evaluation
@@ -186,6 +191,15 @@ class Search:
             mean_squares(f.found.residuals[:, :, : find.rows], measured) for f in (find, rival)
         )
         return bool((own > 2 * other).all())
+
+
+def _sharpened(
+    objective: Objective, points: Points, found: Evaluation
+) -> tuple[Points, Evaluation]:
+    for share in (4, 8, 16, 32, np.inf):
+        smoothed = dataclasses.replace(objective, smoothing=max(int(objective.rows // share), 1))
+        points, found = descend(smoothed, points, _ITERATIONS, _PRECISION, found)
+    return points, found
 
 
 def _is_same(a: Points, b: Points) -> bool:

@@ -6,10 +6,12 @@ import numpy as np
 
 from jaxmbd.study.fitting.descent import Objective, descend
 from jaxmbd.study.fitting.experiment import Evaluation, Points
-from jaxmbd.study.fitting.noise import Noise
+from jaxmbd.study.fitting.noise import Noise, mean_squares
 
 _SINGULAR = 1e-9  # against the largest singular value
 _LEAST_WINDOWS = 5  # for their scatter to mean something
+# A residual of this share of the signal, which could not move any coordinate by more than this.
+_NEGLIGIBLE_SIZE, _NEGLIGIBLE_SHIFT = 3e-3, 1e-2
 _CONTRAST = 6  # wrong guesses that misfit so many times worse cannot pass for right ones
 _RIVAL_COST, _RIVAL_CHI_SQUARE = 1.5, 15
 
@@ -19,9 +21,8 @@ def influences(objective: Objective, found: Evaluation) -> np.ndarray:
     size = len(objective.experiment.rig.parameters)
     jacobian = found.jacobian[0] * objective.weights[..., None]
     shared, own = np.split(jacobian.reshape(len(jacobian), -1, jacobian.shape[-1]), [size], axis=-1)
-    flat = (shared - own @ (np.linalg.pinv(own, _SINGULAR) @ shared)).reshape(
-        shared[..., 0:1].size or objective.weights.size, size
-    )
+    freed = shared - own @ (np.linalg.pinv(own, _SINGULAR) @ shared)
+    flat = freed.reshape(objective.weights.size, size)
     left, values, right = np.linalg.svd(flat, full_matrices=False)
     inverse = left / np.maximum(values, _SINGULAR * max(values.max(initial=0), 1)) @ right
     return inverse.reshape(*objective.weights.shape, size)
@@ -50,9 +51,20 @@ def covariance(objective: Objective, found: Evaluation, is_noise: bool) -> np.nd
     return total + unit * 1e-6 * (np.mean(residuals**2) < 1e-6)
 
 
-def rival(
+def is_negligible(objective: Objective, found: Evaluation) -> bool:
+    """Data without noise leave only the solver's error, which does not look like noise."""
+    experiment = objective.experiment
+    squares = mean_squares(found.residuals[:1], experiment.measured(objective.rows))[0]
+    if (squares > _NEGLIGIBLE_SIZE**2 * experiment.variances).any():
+        return False
+    size = np.linalg.norm(found.residuals[0] * objective.weights)
+    reaches = np.sqrt(np.sum(influences(objective, found) ** 2, axis=(0, 1, 2)))
+    return bool((size * reaches < _NEGLIGIBLE_SHIFT).all())
+
+
+def rivals(
     objective: Objective, best: Points, found: Evaluation, starts: np.ndarray, errors: np.ndarray
-) -> np.ndarray | None:
+) -> np.ndarray:
     """Parameters far outside the intervals that fit about as well, if a search finds any.
 
     Where the parameters change the signal by little more than the noise, a wrong minimum leaves a
@@ -64,11 +76,10 @@ def rival(
         objective.experiment.evaluate(points, objective.rows),
     )
     if np.median(objective.quadratic(tried).cost) > _CONTRAST * cost:
-        return None
+        return starts[:0]
     points, tried = descend(objective, points, 30, 0.1, tried)
     costs = objective.quadratic(tried).cost
     is_far = (np.abs(points.shared - best.shared) > 4 * errors).any(axis=1)
     is_dominant = is_far.mean() <= 0.5
     allowed = 1 + _RIVAL_CHI_SQUARE / objective.samples if is_dominant else _RIVAL_COST
-    costs = np.where(is_far, costs, np.inf)
-    return points.shared[np.argmin(costs)] if costs.min() < allowed * cost else None
+    return points.shared[is_far & (costs < allowed * cost)]
