@@ -7,13 +7,14 @@ Each mechanism gets a new process, pinned to one core, so that its first calls a
 
 import os
 import sys
+from functools import partial
 
 import jax
 import numpy as np
 
 import jaxmbd as mb
 from cases import CASES, STEP, STEPS
-from timing import in_new_process, seconds
+from timing import in_new_process, interleaved, seconds
 
 TIMES = np.linspace(0, STEP * STEPS, 2001)
 STIFFNESS, CLEARANCE = "wristpin.normal.stiffness", "wristpin.radial_clearance"
@@ -40,39 +41,38 @@ class Workload:
     def loss(self, model):
         return (self.positions(model) ** 2).sum()
 
-    def time_call(self, function, *arguments, repeats):
-        """The first call, and the best of the later ones."""
-        return seconds(function, *arguments), seconds(function, *arguments, repeats=repeats)
+    def batch_of(self, function):
+        values = {path: self.model[path] * np.linspace(0.8, 1.2, BATCH) for path in FITTED}
+        return stopwatch(jax.jit(jax.vmap(function)), values)
 
-    def time_batch(self, function, size, repeats):
-        values = {path: self.model[path] * np.linspace(0.8, 1.2, size) for path in FITTED}
-        first, best = self.time_call(jax.jit(jax.vmap(function)), values, repeats=repeats)
-        return first, best / size
+    def gradient(self):
+        return stopwatch(jax.jit(jax.value_and_grad(self.loss)), self.model)
 
-    def time_gradient(self, repeats):
-        return self.time_call(jax.jit(jax.value_and_grad(self.loss)), self.model, repeats=repeats)
+
+def stopwatch(function, *arguments):
+    return lambda: seconds(function, *arguments)
 
 
 def beside_exudyn(case):
     work = Workload(case)
     model, clearance = work.model, work.model[CLEARANCE]
-    first, plain = work.time_call(work.positions, model, repeats=100)
-    _, jitted = work.time_call(jax.jit(work.positions), model, repeats=100)
-    first_batch, batch = work.time_batch(work.with_values, BATCH, repeats=15)
-    first_gradient, gradient = work.time_gradient(repeats=100)
-    fitted = {path: model[path] for path in FITTED}
-    first_jacobian, jacobian = work.time_call(
-        jax.jit(jax.jacfwd(work.with_values)), fitted, repeats=30
-    )
-    _, gradients = work.time_batch(
-        jax.value_and_grad(lambda values: work.loss(model.replace(values))), BATCH, repeats=3
-    )
+    calls = {
+        "plain": stopwatch(work.positions, model),
+        "jit": stopwatch(jax.jit(work.positions), model),
+        "vmap": work.batch_of(work.with_values),
+        "grad": work.gradient(),
+        "jacfwd": stopwatch(jax.jit(jax.jacfwd(work.with_values)), {p: model[p] for p in FITTED}),
+        "grads": work.batch_of(jax.value_and_grad(lambda new: work.loss(model.replace(new)))),
+    }
+    first = interleaved(calls, 1)
 
     from exudyn_peer import Peer  # late, so that it cannot affect the first calls
 
     peer = Peer(model, mb.simulate(model, TIMES, step=STEP))
     tunings = [peer.fastest_tuning(STEP, STEPS, newton) for newton in ("default", "loose")]
-    tuned, loose = (min(peer.solve(STEP, STEPS, tuning) for _ in range(15)) for tuning in tunings)
+    calls["tuned"], calls["loose"] = (partial(peer.solve, STEP, STEPS, each) for each in tunings)
+    best = interleaved(calls, 20)
+    tuned, jitted = best["tuned"], best["jit"]
 
     # Each program is compared with itself at a tenth of the step, since their friction differs.
     def ours(refinement):
@@ -85,16 +85,18 @@ def beside_exudyn(case):
     errors = [abs(end(1) - end(10)) / clearance for end in (ours, theirs)]
     return {
         "Exudyn, tuned": per_step(tuned, tuned),
-        "Exudyn, tuned with loose Newton tolerances": per_step(loose, tuned),
-        "plain call": per_step(plain, tuned),
+        "Exudyn, tuned with loose Newton tolerances": per_step(best["loose"], tuned),
+        "plain call": per_step(best["plain"], tuned),
         "`jit`": per_step(jitted, tuned),
-        f"`vmap` of {BATCH}, per run": per_step(batch, tuned),
-        "value and gradient, all parameters": f"{gradient / jitted:.2f} runs",
-        f"the same for 4 parameters, in a `vmap` of {BATCH}": f"{gradients / batch:.2f} runs",
-        "`jacfwd`, 4 parameters": f"{jacobian / jitted:.2f} runs",
-        "first call": f"{first:.1f} s",
+        f"`vmap` of {BATCH}, per run": per_step(best["vmap"] / BATCH, tuned),
+        "value and gradient, all parameters": f"{best['grad'] / jitted:.2f} runs",
+        f"the same for 4 parameters, in a `vmap` of {BATCH}": (
+            f"{best['grads'] / best['vmap']:.2f} runs"
+        ),
+        "`jacfwd`, 4 parameters": f"{best['jacfwd'] / jitted:.2f} runs",
+        "first call": "{plain:.1f} s".format(**first),
         "then first `vmap`, `grad`, `jacfwd`": (
-            f"{first_batch:.1f}, {first_gradient:.1f}, {first_jacobian:.1f} s"
+            "{vmap:.1f}, {grad:.1f}, {jacfwd:.1f} s".format(**first)
         ),
         "step error in clearances, jaxmbd and Exudyn": "{:.1e}, {:.1e}".format(*errors),
     }, tuned
@@ -102,7 +104,7 @@ def beside_exudyn(case):
 
 def batch_seconds(case):
     work = Workload(case)
-    return work.time_batch(work.with_values, BATCH, repeats=20)[1]
+    return interleaved({"vmap": work.batch_of(work.with_values)}, 30)["vmap"]
 
 
 def first_default_call(case):
@@ -111,12 +113,15 @@ def first_default_call(case):
 
 def on_xla(case, peer_seconds):
     work = Workload(case, backend="xla", times=TIMES[: len(TIMES) // 10 + 1])  # it is slow
-    first, plain = work.time_call(work.positions, work.model, repeats=2)
-    _, batch = work.time_batch(work.with_values, BATCH, repeats=1)
-    _, gradient = work.time_gradient(repeats=1)
+    calls = {
+        "plain": stopwatch(work.positions, work.model),
+        "vmap": work.batch_of(work.with_values),
+        "grad": work.gradient(),
+    }
+    first, (plain, batch, gradient) = calls["plain"](), interleaved(calls, 2).values()
     return {
         "XLA, plain call": per_step(10 * plain, peer_seconds),
-        f"XLA, `vmap` of {BATCH}, per run": per_step(10 * batch, peer_seconds),
+        f"XLA, `vmap` of {BATCH}, per run": per_step(10 * batch / BATCH, peer_seconds),
         "XLA, value and gradient": f"{gradient / plain:.1f} runs",
         "XLA, first call": f"{first:.0f} s",
     }

@@ -17,6 +17,12 @@ def seconds(function, *arguments, repeats=1):
     return min(once() for _ in range(repeats))
 
 
+def interleaved(calls, rounds):
+    """The best seconds of each named call. They take turns, so a busy spell slows none alone."""
+    table = [{name: call() for name, call in calls.items()} for _ in range(rounds)]
+    return {name: min(row[name] for row in table) for name in calls}
+
+
 def in_new_process(cores, function, *arguments):
     os.sched_setaffinity(0, cores)  # the child inherits it, and so do all of its threads
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:

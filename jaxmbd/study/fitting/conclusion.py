@@ -117,13 +117,17 @@ def concluded(
 
 
 def _misfits(objective: Objective, find: Find) -> Iterator[str]:
+    objections = {}
     for column, signal in enumerate(objective.experiment.rig.signals):
         values = find.found.residuals[0, ..., column][objective.weights[..., column] > 0]
         if len(values) > 3 and (objection := Noise.of(values).objection()):
-            yield (
-                f"The residual of {signal} is not noise: {objection}. The model lacks something, "
-                "or the search missed the best fit, so the intervals may be too narrow."
-            )
+            objections[signal] = objection
+    if objections:
+        yield (
+            f"The residual of {', '.join(objections)} is not noise: {[*objections.values()][0]}. "
+            "The model lacks something, or the search missed the best fit, so the intervals may "
+            "be too narrow."
+        )
 
 
 def _omissions(

@@ -44,8 +44,9 @@ def covariance(objective: Objective, found: Evaluation, is_noise: bool) -> np.nd
     total *= samples / max(samples - unknowns, 1)
     if not is_noise and windows >= _LEAST_WINDOWS:
         pulls = np.einsum("wrsp,wrs->wp", influence, residuals)
-        scatter = pulls.T @ pulls * windows / (windows - 3)  # as Student's t would widen it
-        total += np.diag(np.maximum(np.diag(scatter - total), 0))
+        scatter = np.sum(pulls**2, axis=0) * windows / (windows - 3)  # as Student's t widens it
+        widening = np.sqrt(np.maximum(scatter / np.diag(total), 1))
+        total *= np.outer(widening, widening)
     # A direction with no effect at all stays undecided, even if the residual vanishes.
     unit = np.einsum("wrsp,wrsq->pq", influence, influence)
     return total + unit * 1e-6 * (np.mean(residuals**2) < 1e-6)
