@@ -91,12 +91,17 @@ def poor_guess(model, random):
     return model.replace(values | {STATIC: 1.5 * values[KINETIC]})
 
 
-def exudyn_seconds(model, times, substeps=12):
-    """For one run, at a step that gives the first impact to about 1 %."""
-    peer = Peer(model, mb.simulate(model, times))
-    step, steps = times[1] / substeps, substeps * (len(times) - 1)
-    tuning = peer.fastest_tuning(step, steps, "default")
-    return min(peer.solve(step, steps, tuning) for _ in range(5))
+def exudyn_seconds(model, times):
+    """For one run that is within a thousandth of the clearance of its own converged solution."""
+    start, intervals = mb.simulate(model, times), len(times) - 1
+    tuning = Peer(model, start).fastest_tuning(times[1] / 12, 12 * intervals, "default")
+    converged = Peer(model, start).x_history("slider", times, 600, tuning)
+    for substeps in sorted({round(2 ** (k / 2)) for k in range(2, 17)}):
+        error = Peer(model, start).x_history("slider", times, substeps, tuning) - converged
+        if np.abs(error).max() < 1e-3 * model[CLEARANCE]:
+            break
+    arguments = times[1] / substeps, substeps * intervals, tuning
+    return min(Peer(model, start).solve(*arguments) for _ in range(3))
 
 
 def counting_rows(counts):
@@ -132,10 +137,7 @@ def main():
         low, high = np.moveaxis([[r.intervals[p] for p in PATHS] for r in results], -1, 0)
         is_right, is_ok = (errors < ALLOWED).all(axis=1), np.array([r.ok for r in results])
         runs = sum(rows) / samples / fits * (1 + len(PATHS))  # whole ones, for forward differences
-        theirs, warm = (
-            runs * exudyn_seconds(model, times, 12 if "flores" in name else 4),
-            durations[1:],
-        )
+        theirs, warm = runs * exudyn_seconds(model, times), durations[1:]
         print(
             f"| `{name}` | {np.sum(is_right & is_ok)} of {fits} | {np.sum(is_ok & ~is_right)} | "
             f"{np.mean((low <= truth) & (truth <= high)):.1%} | "

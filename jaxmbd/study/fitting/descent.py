@@ -40,6 +40,10 @@ class Objective:
         """How many are independent."""
         return max(np.count_nonzero(self.weights) / self.smoothing, 1)
 
+    def roughened(self) -> "Objective":
+        experiment = dataclasses.replace(self.experiment, rig=self.experiment.rig.roughened())
+        return dataclasses.replace(self, experiment=experiment)
+
     def quadratic(self, found: Evaluation) -> Quadratic:
         both = np.concatenate([found.residuals[..., None], found.jacobian], axis=-1)
         is_failed = np.isnan(found.residuals).any(axis=(1, 2, 3))

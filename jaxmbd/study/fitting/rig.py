@@ -21,6 +21,7 @@ from jaxmbd.study.fitting.recording import Recording
 from jaxmbd.study.fitting.starts import Freedom
 from jaxmbd.system.equations import System
 
+_ROUGH_TOLERANCE = 1e-5
 _LONGEST_STEP = 0.01  # of a window, as in a run
 
 
@@ -110,6 +111,18 @@ class Rig(eqx.Module):
 
     def refined(self) -> "Rig":
         """With about a tenth of the numerical error."""
-        name, factor = ("tolerance", 0.1) if self.settings.step is None else ("step", 1 / 3)
-        finer = np.asarray(np.maximum(factor * getattr(self.settings, name), 1e-14))
-        return with_children(self, {"settings": with_children(self.settings, {name: finer})})
+        if self.settings.step is not None:
+            return self._with_option("step", self.settings.step / 3)
+        return self._with_option(
+            "tolerance", np.maximum(np.divide(self.settings.tolerance, 10), 1e-14)
+        )
+
+    def roughened(self) -> "Rig":
+        """Quicker, for where only the broad shape of the signals matters."""
+        if self.settings.tolerance is None:
+            return self
+        return self._with_option("tolerance", np.maximum(self.settings.tolerance, _ROUGH_TOLERANCE))
+
+    def _with_option(self, name: str, value: Any) -> "Rig":
+        settings = with_children(self.settings, {name: np.asarray(value)})
+        return with_children(self, {"settings": settings})

@@ -25,6 +25,7 @@ _ROUNDS, _AGREEING_ROUNDS, _AGREEMENT = 24, 3, 0.02
 _WORK = 1e8
 _ITERATIONS, _PRECISION = 20, 0.3
 _FUTILE_TRIES = 2
+_HOPEFUL = 4  # times the least cost
 _SAME = 0.02  # strides
 # Where a signal changes this many times faster than a parameter, the solver's own error shows.
 _CHAOS = 1e4
@@ -122,16 +123,16 @@ class Search:
         variances, find, futile = experiment.variances, None, 0
         while True:
             rows = min(rows, experiment.rows)
-            found = experiment.evaluate(points, rows)
-            if find is not None and (horizon := self._horizon(found)) < rows:
+            found = find and experiment.evaluate(points, rows)
+            if find and found and (horizon := self._horizon(found)) < rows:
                 if horizon < 1.1 * find.rows:
                     return find._replace(is_chaotic=True)
                 rows, found = horizon, found.first(horizon)
             measured = experiment.measured(rows)
             weights = weights_for(variances, measured)
             objective = Objective(experiment, weights, holds_parameters=self.held is not None)
-            if find is None:
-                points, found = self._survivors(objective, *_sharpened(objective, points, found))
+            if found is None:
+                points, found = self._survivors(objective, *_sharpened(objective, points))
             else:
                 points, found, futile = self._improved(objective, points, found, futile)
             if not len(points.shared):
@@ -153,7 +154,7 @@ class Search:
         plain = self._survivors(objective, *plain)
         if futile == _FUTILE_TRIES or not len(plain[0].shared) or self.fits(plain[1]):
             return *plain, futile
-        points, found = _sharpened(objective, points, found)
+        points, found = _sharpened(objective, points)
         new, old = (objective.quadratic(each).cost.min() for each in (found, plain[1]))
         both = (
             points.joined(plain[0]),
@@ -168,7 +169,7 @@ class Search:
         costs = objective.quadratic(found).cost
         order = np.argsort(costs)[: np.isfinite(costs).sum()]
         if len(order):
-            allowed = 1.5 if self.fits(found.take(order[:1])) else 4
+            allowed = 1.5 if self.fits(found.take(order[:1])) else _HOPEFUL
             order = order[costs[order] <= allowed * costs[order[0]]]
         kept: list[int] = []
         for number in order:
@@ -193,13 +194,18 @@ class Search:
         return bool((own > 2 * other).all())
 
 
-def _sharpened(
-    objective: Objective, points: Points, found: Evaluation
-) -> tuple[Points, Evaluation]:
-    for share in (4, 8, 16, 32, np.inf):
-        smoothed = dataclasses.replace(objective, smoothing=max(int(objective.rows // share), 1))
+def _sharpened(objective: Objective, points: Points) -> tuple[Points, Evaluation]:
+    """Descend on a residual that is smoothed less and less, until one point leaves only noise."""
+    rough, found = objective.roughened(), None
+    measured = objective.experiment.measured(objective.rows)
+    for share in (4, 8, 16, 32):
+        smoothed = dataclasses.replace(rough, smoothing=max(objective.rows // share, 1))
         points, found = descend(smoothed, points, _ITERATIONS, _PRECISION, found)
-    return points, found
+        costs = objective.quadratic(found).cost
+        if is_white(found.residuals[np.argmin(costs)], measured).all():
+            points = points.take(costs <= _HOPEFUL * costs.min())
+            break
+    return descend(objective, points, _ITERATIONS, _PRECISION)
 
 
 def _is_same(a: Points, b: Points) -> bool:

@@ -72,10 +72,8 @@ def rivals(
     residual that passes for noise, and has narrow intervals all the same.
     """
     points = Points(starts, best.local.repeat(len(starts), axis=0))
-    cost, tried = (
-        objective.quadratic(found).cost[0],
-        objective.experiment.evaluate(points, objective.rows),
-    )
+    cost, objective = objective.quadratic(found).cost[0], objective.roughened()
+    tried = objective.experiment.evaluate(points, objective.rows)
     if np.median(objective.quadratic(tried).cost) > _CONTRAST * cost:
         return starts[:0]
     points, tried = descend(objective, points, 30, 0.1, tried)
