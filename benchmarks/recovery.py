@@ -92,14 +92,19 @@ def poor_guess(model, random):
 
 
 def exudyn_seconds(model, times):
-    """For one run that is within a thousandth of the clearance of its own converged solution."""
-    start, intervals = mb.simulate(model, times), len(times) - 1
+    """For one run that is right to a thousandth of the clearance over the first half.
+
+    Its friction law differs, so it is measured against its own converged solution.
+    """
+    start, intervals, half = mb.simulate(model, times), len(times) - 1, times[: len(times) // 2]
     tuning = Peer(model, start).fastest_tuning(times[1] / 12, 12 * intervals, "default")
-    converged = Peer(model, start).x_history("slider", times, 600, tuning)
-    for substeps in sorted({round(2 ** (k / 2)) for k in range(2, 17)}):
-        error = Peer(model, start).x_history("slider", times, substeps, tuning) - converged
+    converged = Peer(model, start).x_history("slider", half, 600, tuning)
+    for substeps in sorted({round(2 ** (k / 2)) for k in range(2, 15)}):
+        error = Peer(model, start).x_history("slider", half, substeps, tuning) - converged
         if np.abs(error).max() < 1e-3 * model[CLEARANCE]:
             break
+    else:
+        return np.nan
     arguments = times[1] / substeps, substeps * intervals, tuning
     return min(Peer(model, start).solve(*arguments) for _ in range(3))
 

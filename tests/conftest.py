@@ -1,10 +1,12 @@
 import gc
 
 import jax
+import matplotlib
 import pytest
 
 import jaxmbd  # noqa: F401  (it turns on 64-bit mode)
 
+matplotlib.use("agg")
 # Nearly all of the suite's time is compilation, and what runs on XLA here is short.
 jax.config.update("jax_disable_most_optimizations", True)
 

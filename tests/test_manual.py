@@ -6,7 +6,6 @@ import runpy
 import sys
 from pathlib import Path
 
-import matplotlib
 import numpy as np
 import pytest
 from matplotlib import pyplot
@@ -14,7 +13,6 @@ from matplotlib import pyplot
 import jaxmbd as mb
 
 ROOT = Path(__file__).parents[1]
-matplotlib.use("agg")
 
 
 @pytest.fixture(autouse=True)
@@ -53,7 +51,10 @@ def test_example_recovers_stiffness_and_friction(tmp_path, monkeypatch):
 def test_plot_draws_each_signal_against_time():
     times = np.linspace(0, 0.01, 51)
     figure = mb.plot(mb.simulate(mb.mechanisms.slider_crank(), times), "crank.angle", "crank.wz")
-    assert [panel.get_ylabel() for panel in figure.axes] == ["crank.angle", "crank.wz"]
+    assert [panel.get_ylabel() for panel in figure.axes] == [
+        "crank.angle (rad)",
+        "crank.wz (rad/s)",
+    ]
     np.testing.assert_allclose(figure.axes[0].lines[0].get_xydata().T, [times, 62.8 * times])
 
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxmbd.core.errors import ModelError
+from jaxmbd.core.units import signal_unit
 from jaxmbd.solve.run import Run
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ def plot(run: Run, *signals: str) -> "Figure":
     for panel, signal, values in zip(panels, signals, curves, strict=True):
         for own_times, own_values in zip(times, values, strict=True):
             panel.plot(own_times, own_values, linewidth=1)
-        panel.set_ylabel(signal)
+        panel.set_ylabel(_label(signal))
     return figure
 
 
@@ -34,10 +35,15 @@ def plot_fit(measured: "DataFrame", predicted: "DataFrame") -> "Figure":
         upper.plot(data, ".", color="0.6", markersize=3, label="measured")
         upper.plot(model, linewidth=1, label="fitted")
         lower.plot(data - model, color="0.3", linewidth=0.6)
-        upper.set_ylabel(signal)
+        upper.set_ylabel(_label(str(signal)))
         lower.set_ylabel("residual")
     panels[0].legend(loc="upper right")
     return figure
+
+
+def _label(signal: str) -> str:
+    unit = signal_unit(signal)
+    return signal if unit in (None, "1") else f"{signal} ({unit})".replace("^2", "²")
 
 
 def _panels(heights: list[int]) -> tuple["Figure", Any]:

@@ -1,7 +1,7 @@
 """From the search's best point to a `Fit`: polish it, weigh it and judge it."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from jaxmbd.study.fitting.descent import Objective, descend
 from jaxmbd.study.fitting.estimates import estimates_at
 from jaxmbd.study.fitting.experiment import Evaluation, Experiment, Points
-from jaxmbd.study.fitting.noise import Noise, mean_squares, weights_for
+from jaxmbd.study.fitting.noise import mean_squares, objections, weights_for
 from jaxmbd.study.fitting.records import Window
 from jaxmbd.study.fitting.result import Fit
 from jaxmbd.study.fitting.search import Find, Search
@@ -23,7 +23,6 @@ _REFINEMENTS = 3
 _SMALL_SHIFT = 0.3  # standard errors
 _OUTLYING = 4  # a window whose mean square is so many times the median counts for less
 _HELD_OUT = 0.2
-_PROBED_SAMPLES = 20_000
 
 
 def objective_for(experiment: Experiment, found: Evaluation) -> Objective:
@@ -78,66 +77,48 @@ def concluded(
     search: Search, experiment: Experiment, find: Find, shift: Any, errors_ahead: np.ndarray
 ) -> Fit:
     """`search` has all the windows, and `experiment` those that were followed."""
-    rig, point, objective = (
-        experiment.rig,
-        find.point.shared[0],
-        objective_for(experiment, find.found),
-    )
-    measured, has_jacobian = experiment.measured(find.rows), find.found.jacobian.size > 0
-    rms = np.sqrt(mean_squares(find.found.residuals, measured)[0])
-    misfits = (
-        []
-        if has_jacobian and is_negligible(objective, find.found)
-        else [*_misfits(objective, find)]
-    )
+    rig, point, measured = experiment.rig, find.point.shared[0], experiment.measured(find.rows)
+    objective = objective_for(experiment, find.found)
+    notes, reasons = _omissions(search.experiment, experiment, find)
+    misfits = objections(find.found.residuals[0], measured)
     spread, others = np.full((len(point),) * 2, np.nan), find.point.shared[:0]
-    if has_jacobian:
+    if not find.found.jacobian.size:
+        notes.append("So many parameters get no intervals, and no check that they are decided.")
+    else:
+        misfits = {} if is_negligible(objective, find.found) else misfits
         spread = covariance(objective, find.found, not misfits) + np.outer(shift, shift)
-    if has_jacobian and len(point) and not misfits:
-        rows = min(find.rows, max(_PROBED_SAMPLES // len(measured), 1))
-        probed = dataclasses.replace(objective, weights=objective.weights[:, :rows])
-        starts, errors = search.starts(1, False).shared, np.sqrt(np.diag(spread))
-        others = rivals(
-            probed, find.point, find.found.first(rows), starts, errors * np.sqrt(find.rows / rows)
+        if len(point) and not misfits:
+            starts = search.starts(1, False).shared
+            others = rivals(objective, find.point, find.found, starts, spread)
+    if misfits:
+        reasons.append(
+            f"The residual of {', '.join(rig.signals[number] for number in misfits)} is not noise: "
+            f"{misfits[min(misfits)]}. The model lacks something, or the search missed the best "
+            "fit, so the intervals may be too narrow."
         )
     estimates = estimates_at(experiment, point, spread, others)
-    notes, losses = _omissions(search.experiment, experiment, find)
     setup = rig.parameters.applied(rig.setup, point)
-    predicted = measured + find.found.residuals[0]
+    rms = np.sqrt(mean_squares(find.found.residuals, measured)[0])
     return Fit(
-        **vars(estimates) | {"reasons": (*losses, *misfits, *estimates.reasons)},
-        model=setup.model.replace({name: setup.model[name] for name in setup.model.contents}),
+        **vars(dataclasses.replace(estimates, reasons=(*reasons, *estimates.reasons))),
+        model=setup.model.replace(setup.model.contents),
         sensors=setup.sensors,
         measured=_tables(search.experiment, experiment.windows, measured),
-        predicted=_tables(search.experiment, experiment.windows, predicted),
+        predicted=_tables(
+            search.experiment, experiment.windows, measured + find.found.residuals[0]
+        ),
         rms=dict(zip(rig.signals, rms.tolist(), strict=True)),
         held_out=dict(zip(rig.signals, errors_ahead.tolist(), strict=True)),
-        notes=notes,
+        notes=tuple(notes),
     )
 
 
-def _misfits(objective: Objective, find: Find) -> Iterator[str]:
-    objections = {}
-    for column, signal in enumerate(objective.experiment.rig.signals):
-        values = find.found.residuals[0, ..., column][objective.weights[..., column] > 0]
-        if len(values) > 3 and (objection := Noise.of(values).objection()):
-            objections[signal] = objection
-    if objections:
-        yield (
-            f"The residual of {', '.join(objections)} is not noise: {[*objections.values()][0]}. "
-            "The model lacks something, or the search missed the best fit, so the intervals may "
-            "be too narrow."
-        )
-
-
-def _omissions(
-    whole: Experiment, followed: Experiment, find: Find
-) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def _omissions(whole: Experiment, followed: Experiment, find: Find) -> tuple[list[str], list[str]]:
     """What was left out: as notes where that is harmless, and as reasons where it is not."""
     notes: list[str] = []
     reasons: list[str] = []
     if lost := len(whole.windows) - len(followed.windows):
-        (reasons if 2 * lost > len(whole.windows) else notes).append(
+        (reasons if 3 * lost > len(whole.windows) else notes).append(
             f"No start was found for {lost} of {len(whole.windows)} windows, which were left out."
         )
     if find.rows < followed.rows:
@@ -148,7 +129,7 @@ def _omissions(
             f"Only the first {span:.3g} s were fitted, since {cause} after that. "
             f"To use the rest, give window={span / 4:.2g}."
         )
-    return tuple(notes), tuple(reasons)
+    return notes, reasons
 
 
 def _tables(whole: Experiment, windows: list[Window], values: np.ndarray) -> list["DataFrame"]:

@@ -74,24 +74,20 @@ def descend(
     here, radii = objective.quadratic(found), np.ones(len(everyone))
     active = everyone[np.isfinite(here.cost) & (here.cost > 0)]
     for _ in range(iterations):
-        local = Quadratic(*(field[active] for field in here))
-        slight = precision * local.cost / objective.samples
-        trials, gains, lengths = _trials(
-            objective, points.take(active), local, radii[active], slight
-        )
-        is_worthwhile = gains > slight
-        if not len(active := active[is_worthwhile]):
+        own = Quadratic(*(field[active] for field in here))
+        slight = precision * own.cost / objective.samples
+        trials, gains, lengths = _trials(objective, points.take(active), own, radii[active], slight)
+        going = gains > slight
+        if not going.any():
             break
-        trials, gains, lengths = (
-            trials.take(is_worthwhile),
-            *(x[is_worthwhile] for x in (gains, lengths)),
-        )
+        active, trials, lengths = active[going], trials.take(going), lengths[going]
         tried = experiment.evaluate(trials, rows, _STEP_ALLOWANCE * (here.steps[active] + 100))
         there = objective.quadratic(tried)
-        shares = (here.cost[active] - there.cost) / gains
-        growth = np.select([shares > 0.6, shares > 0.2, shares > 0], [2.5, 1, 0.6], 0.3)
-        radii[active] = np.minimum(
-            np.where(shares > 0.2, np.maximum(growth * lengths, radii[active]), growth * lengths), 1
+        shares = (here.cost[active] - there.cost) / gains[going]  # of the gain that was expected
+        radii[active] = np.select(
+            [shares > 0.6, shares > 0.2, shares > 0],
+            [np.clip(2.5 * lengths, radii[active], 1), radii[active], 0.6 * lengths],
+            0.3 * lengths,
         )
         for kept, new in zip((*points, *found, *here), (*trials, *tried, *there), strict=True):
             kept[active[shares > 0]] = new[shares > 0]

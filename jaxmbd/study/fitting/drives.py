@@ -37,7 +37,7 @@ def drive_changes(
     spans = [_span(curves[window.record][0], window) for window in windows]
     size = max(span.stop - span.start for span in spans)
     return [
-        cleared | {path: _padded(*(row[span] for row in curves[window.record]), size)}
+        cleared | {path: _padded(size, *(row[span] for row in curves[window.record]))}
         for window, span in zip(windows, spans, strict=True)
     ]
 
@@ -80,7 +80,7 @@ def _span(times: np.ndarray, window: Window) -> slice:
     return slice(max(begin - _POINTS_PER_SPAN, 0), min(end + _POINTS_PER_SPAN, len(times)))
 
 
-def _padded(times: np.ndarray, values: np.ndarray, size: int) -> Table:
+def _padded(size: int, times: np.ndarray, values: np.ndarray) -> Table:
     """Tables of one size share a kernel. The longest intervals are divided to get there."""
     while (missing := size - len(times)) > 0:
         places = np.sort(np.argsort(-np.diff(times), kind="stable")[:missing])

@@ -92,7 +92,7 @@ class Experiment:
         return mean_squares(changes[None], measured)[0]
 
     def only(self, numbers: list[int]) -> "Experiment":
-        windows, changes = ([row[n] for n in numbers] for row in (self.windows, self.changes))
+        windows, changes = [self.windows[n] for n in numbers], [self.changes[n] for n in numbers]
         return dataclasses.replace(self, windows=windows, changes=changes)
 
     def failure(self) -> Exception:
@@ -141,7 +141,7 @@ class Experiment:
         residuals[~np.isfinite(jacobian).all(axis=(2, 3, 4))] = np.nan
         return Evaluation(residuals, jacobian, steps)
 
-    def order(self, point: Points, window: int, capacity: int, rows: float, limit: float) -> Order:
+    def order(self, point: Points, window: int, capacity: int, rows: float, limit: Any) -> Order:
         times = self.windows[window].times
         padded = np.full(capacity, times[-1])
         padded[: len(times)] = times[:capacity]

@@ -119,7 +119,7 @@ def identifiability(
     influence = influences(objective, found := found._replace(residuals=errors[None]))
     spread = np.einsum("wrsp,wrsq->pq", influence, influence)
     starts = Search(experiment, random).starts(1, False).shared
-    others = rivals(objective, truth, found, starts, np.sqrt(np.diag(spread)))
+    others = rivals(objective, truth, found, starts, spread)
     return estimates_at(experiment, truth.shared[0], spread, others)
 
 
@@ -134,7 +134,7 @@ def _by_optimiser(search: Search, optimiser: Any, iterations: int) -> Fit:
     if np.isnan(residuals).any():
         raise experiment.failure()
     found = Evaluation(residuals, np.zeros((*residuals.shape, 0)), np.zeros(residuals.shape[:2]))
-    if _columns(experiment) <= MAX_JACOBIAN_COLUMNS:
+    if len(experiment.rig.parameters) <= MAX_JACOBIAN_COLUMNS:
         found = experiment.evaluate(point, experiment.rows)
 
     def refit(part: Objective) -> np.ndarray:
@@ -144,12 +144,8 @@ def _by_optimiser(search: Search, optimiser: Any, iterations: int) -> Fit:
     return conclusion.concluded(search, experiment, Find(point, found), 0.0, ahead)
 
 
-def _columns(experiment: Experiment) -> int:
-    return len(experiment.rig.parameters)
-
-
 def _check_size(experiment: Experiment) -> None:
-    if (count := _columns(experiment)) > MAX_JACOBIAN_COLUMNS:
+    if (count := len(experiment.rig.parameters)) > MAX_JACOBIAN_COLUMNS:
         raise ModelError(
             f"The search takes up to {MAX_JACOBIAN_COLUMNS} parameters, and these are {count}. "
             "Give an optimiser, as optimiser=optax.adam(0.01)."

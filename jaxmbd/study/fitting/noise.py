@@ -11,6 +11,7 @@ import scipy
 _MAX_ORDER = 24
 _BLOCK = 16  # samples
 _FALSE_ALARMS = 1e-4
+_DITHER = 0.3
 _QUARTILE = 0.6745  # the median magnitude of a normal variable
 
 
@@ -28,14 +29,29 @@ def weights_for(variances: np.ndarray, measured: np.ndarray) -> np.ndarray:
 def is_white(residuals: np.ndarray, measured: np.ndarray) -> np.ndarray:
     """For each signal, whether it is no larger than the usual change between samples implies."""
     verdicts = []
-    for column, is_present in zip(residuals.T, np.isfinite(measured).T, strict=True):
-        values = column.T[is_present.T]
+    for values in _series(residuals, measured):
         if len(values) < 4:
             verdicts.append(True)
             continue
         level = np.median(np.abs(np.diff(values))) / (_QUARTILE * np.sqrt(2))
         verdicts.append(np.mean(values**2) < level**2 * (1.1 + 7 / np.sqrt(len(values))))
     return np.array(verdicts)
+
+
+def objections(residuals: np.ndarray, measured: np.ndarray) -> dict[int, str]:
+    """By the number of each signal whose residual is not noise, why not."""
+    found = {}
+    for number, values in enumerate(_series(residuals, measured)):
+        # A filtered noise has bands with nothing in them, where the least misfit would stand out.
+        dither = _DITHER * np.random.default_rng(0).normal(size=len(values))
+        if len(values) > 3 and (why := Noise.of(values + values.std() * dither).objection()):
+            found[number] = why
+    return found
+
+
+def _series(residuals: np.ndarray, measured: np.ndarray) -> list[np.ndarray]:
+    """Each signal's measured samples, window after window."""
+    return [residuals[..., n][np.isfinite(measured[..., n])] for n in range(measured.shape[-1])]
 
 
 class Noise(NamedTuple):

@@ -157,9 +157,8 @@ def _coordinates(setup: Setup, path: str, bounds: Any, stride: Any) -> np.ndarra
             stride = _ANGLE_STRIDE if unit == "rad" else relative * (np.abs(guess).max() or 1)
         lower, upper, reach = low - guess, high - guess, np.exp(_REACH) * stride
     is_bounded = np.isfinite(lower) & np.isfinite(upper)
-    lower, upper = np.where(
-        np.isfinite([lower, upper]), [lower, upper], [-reach + 0 * guess, reach + 0 * guess]
-    )
+    lower = np.where(np.isfinite(lower), lower, -reach)
+    upper = np.where(np.isfinite(upper), upper, reach)
     columns = guess, stride, is_logarithmic, lower / stride, upper / stride, is_bounded
     return np.array(np.broadcast_arrays(*columns), float)
 

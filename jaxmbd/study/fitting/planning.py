@@ -80,7 +80,7 @@ def _checked_sensors(given: Mapping[str, Any], signals: list[str], model: Model)
 def _sensor_strides(signals: list[str], windows: list[Window]) -> dict[str, float]:
     interval = np.median(np.diff(windows[0].times))
     spreads = np.nanstd(np.concatenate([window.measured for window in windows]), axis=0)
-    strides = {}
+    strides: dict[str, float] = {}
     for name, spread in zip(signals, spreads, strict=True):
         strides |= {
             f"{name}.bias": spread / 10 or 1,

@@ -48,8 +48,10 @@ def signals_of(records: Sequence[Record], drives: Sequence[str]) -> list[str]:
     for record in records:
         for drive in drives:
             if drive not in record.data:
-                raise unknown_name("The data has no column for the drive", drive, record.data)
-    columns = dict.fromkeys(name for record in records for name in record.data)
+                raise unknown_name(
+                    "The data has no column for the drive", drive, record.data.columns
+                )
+    columns = dict.fromkeys(name for record in records for name in record.data.columns)
     if not (signals := [name for name in columns if name not in drives]):
         raise ModelError("The data has no column to fit, beside the drives.")
     return signals

@@ -111,11 +111,9 @@ class Rig(eqx.Module):
 
     def refined(self) -> "Rig":
         """With about a tenth of the numerical error."""
-        if self.settings.step is not None:
-            return self._with_option("step", self.settings.step / 3)
-        return self._with_option(
-            "tolerance", np.maximum(np.divide(self.settings.tolerance, 10), 1e-14)
-        )
+        if (tolerance := self.settings.tolerance) is None:
+            return self._with_option("step", np.asarray(self.settings.step) / 3)
+        return self._with_option("tolerance", np.maximum(tolerance / 10, 1e-14))
 
     def roughened(self) -> "Rig":
         """Quicker, for where only the broad shape of the signals matters."""

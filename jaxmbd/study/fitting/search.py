@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxmbd.study.fitting.descent import Objective, descend
 from jaxmbd.study.fitting.experiment import Evaluation, Experiment, Points
-from jaxmbd.study.fitting.noise import is_white, mean_squares, weights_for
+from jaxmbd.study.fitting.noise import is_white, mean_squares, objections, weights_for
 from jaxmbd.study.fitting.parameters import SPREAD
 from jaxmbd.study.fitting.uncertainty import is_negligible
 
@@ -106,9 +106,14 @@ class Search:
         gaps = [f.found.residuals - residuals for f in finds if f.rows == best.rows]
         allowed = _AGREEMENT * mean_squares(residuals, measured)
         agreeing = sum((mean_squares(gap, measured) < allowed).all() for gap in gaps)
-        return bool(agreeing >= _AGREEING_ROUNDS) or (is_whole and self.fits(best.found))
+        agreeing += not objections(residuals[0], measured)  # coloured noise is a witness too
+        return bool(agreeing >= _AGREEING_ROUNDS) or (is_whole and self._fits(best.found))
 
-    def fits(self, found: Evaluation) -> bool:
+    def follows(self, find: Find) -> bool:
+        """To the end, with nothing left to gain."""
+        return find.rows == self.experiment.rows and self._fits(find.found)
+
+    def _fits(self, found: Evaluation) -> bool:
         """Whether the first point leaves nothing to gain."""
         measured = self.experiment.measured(found.residuals.shape[2])
         is_small = mean_squares(found.residuals[:1], measured)[0] <= self.good_enough
@@ -152,7 +157,7 @@ class Search:
         """Over a longer window. `futile` counts the times that smoothing has found no better."""
         plain = descend(objective, points, _ITERATIONS, _PRECISION, found)
         plain = self._survivors(objective, *plain)
-        if futile == _FUTILE_TRIES or not len(plain[0].shared) or self.fits(plain[1]):
+        if futile == _FUTILE_TRIES or not len(plain[0].shared) or self._fits(plain[1]):
             return *plain, futile
         points, found = _sharpened(objective, points)
         new, old = (objective.quadratic(each).cost.min() for each in (found, plain[1]))
@@ -169,7 +174,7 @@ class Search:
         costs = objective.quadratic(found).cost
         order = np.argsort(costs)[: np.isfinite(costs).sum()]
         if len(order):
-            allowed = 1.5 if self.fits(found.take(order[:1])) else _HOPEFUL
+            allowed = 1.5 if self._fits(found.take(order[:1])) else _HOPEFUL
             order = order[costs[order] <= allowed * costs[order[0]]]
         kept: list[int] = []
         for number in order:

@@ -51,9 +51,8 @@ class Freedom(NamedTuple):
         for size in filter(None, self.plays):
             direction = random.normal(size=(count, size))
             direction /= np.linalg.norm(direction, axis=1, keepdims=True)
-            plays.append(
-                direction * np.minimum(random.uniform(0.3, 3, (count, 1)), 1) / _PLAY_STRIDE
-            )
+            reach = np.minimum(random.uniform(0.3, 3, (count, 1)), 1)
+            plays.append(direction * reach / _PLAY_STRIDE)
             rate = random.normal(size=(count, size)) * 0.3
             rates.append(rate - direction * np.sum(rate * direction, axis=1, keepdims=True))
         shift = random.normal(size=(count, len(self.free))) * random.uniform(0, 2, (count, 1)) ** 2

@@ -1,5 +1,6 @@
 """How well the data decide the parameters: near the best fit, and against other minima."""
 
+import dataclasses
 import itertools
 
 import numpy as np
@@ -13,6 +14,7 @@ _LEAST_WINDOWS = 5  # for their scatter to mean something
 # A residual of this share of the signal, which could not move any coordinate by more than this.
 _NEGLIGIBLE_SIZE, _NEGLIGIBLE_SHIFT = 3e-3, 1e-2
 _CONTRAST = 6  # wrong guesses that misfit so many times worse cannot pass for right ones
+_PROBED_SAMPLES = 20_000
 _RIVAL_COST, _RIVAL_CHI_SQUARE = 1.5, 15
 
 
@@ -64,7 +66,7 @@ def is_negligible(objective: Objective, found: Evaluation) -> bool:
 
 
 def rivals(
-    objective: Objective, best: Points, found: Evaluation, starts: np.ndarray, errors: np.ndarray
+    objective: Objective, best: Points, found: Evaluation, starts: np.ndarray, spread: np.ndarray
 ) -> np.ndarray:
     """Parameters far outside the intervals that fit about as well, if a search finds any.
 
@@ -72,8 +74,11 @@ def rivals(
     residual that passes for noise, and has narrow intervals all the same.
     """
     points = Points(starts, best.local.repeat(len(starts), axis=0))
-    cost, objective = objective.quadratic(found).cost[0], objective.roughened()
-    tried = objective.experiment.evaluate(points, objective.rows)
+    rows = min(objective.rows, max(_PROBED_SAMPLES // len(objective.weights), 1))
+    errors = np.sqrt(np.diag(spread) * objective.rows / rows)
+    objective = dataclasses.replace(objective.roughened(), weights=objective.weights[:, :rows])
+    cost = objective.quadratic(found.first(rows)).cost[0]
+    tried = objective.experiment.evaluate(points, rows)
     if np.median(objective.quadratic(tried).cost) > _CONTRAST * cost:
         return starts[:0]
     points, tried = descend(objective, points, 30, 0.1, tried)

@@ -4,62 +4,60 @@ They cannot all start right by chance. So one window finds the parameters, with 
 others finds its own start, and then all are fitted together.
 """
 
-import dataclasses
+from dataclasses import replace
 
 import numpy as np
 
 from jaxmbd.study.fitting.experiment import Experiment, Points
-from jaxmbd.study.fitting.noise import mean_squares
+from jaxmbd.study.fitting.noise import mean_squares, objections
 from jaxmbd.study.fitting.search import Find, Search
 
-_PILOTS, _PASSES = 3, 2
+_PILOTS = 3
+_PASSES = 2  # better parameters may find the starts that the pilot's could not
 _FOLLOWED = 4  # times the pilot's mean square
 
 
 def search_windows(search: Search) -> tuple[Experiment, Find] | None:
     """The windows that could be followed, and their common fit."""
     experiment, count = search.experiment, len(search.experiment.windows)
-
-    def alone(window: int, **changes: object) -> Search:
-        return dataclasses.replace(search, experiment=experiment.only([window]), **changes)  # type: ignore[arg-type]
-
-    pilots = []
-    for window in np.unique(np.linspace(0, count - 1, _PILOTS).astype(int)).tolist():
-        if find := (own := alone(window, budget=search.budget / 2)).best():
-            pilots.append((own.fits(find.found), own.information(find), window, find))
-            if pilots[-1][0]:
-                break
-    if not pilots:
+    if (pilot := _pilot(search)) is None:
         return None
-    is_white, _, first, best = max(pilots, key=lambda pilot: pilot[:2])
+    is_noise, first, best = pilot
     measured = experiment.only([first]).measured(best.rows)
     level = _FOLLOWED * mean_squares(best.found.residuals, measured)[0]
-    starts, doubtful = {first: best.point.local[0, 0]}, {}
-
-    def together(
-        starts: dict[int, np.ndarray], shared: np.ndarray
-    ) -> tuple[Experiment, Find] | None:
-        chosen = experiment.only(sorted(starts))
-        point = Points(shared, np.array([[starts[window] for window in sorted(starts)]]))
-        find = dataclasses.replace(search, experiment=chosen).grown(point)
-        return find and (chosen, find)
-
-    joint = None
-    for _ in range(_PASSES if is_white else 1):
+    starts, joint = {first: best.point.local[0, 0]}, None
+    for _ in range(_PASSES):
+        held = replace(search, held=best.point.shared, good_enough=level)
         for window in sorted({*range(count)} - starts.keys()):
-            own = alone(
-                window, held=best.point.shared, good_enough=level, budget=search.budget / count
-            )
-            if find := own.best():
-                is_followed = find.rows == own.experiment.rows and own.fits(find.found)
-                # If even the pilot leaves a misfit, the model is at fault and not the search.
-                (starts if is_followed or not is_white else doubtful)[window] = find.point.local[
-                    0, 0
-                ]
-        if (joint := together(starts, best.point.shared) or joint) is None:
-            return None
-        best = joint[1]
-        starts |= dict(zip(sorted(starts), best.point.local[0], strict=False))
+            own = replace(held, experiment=experiment.only([window]), budget=search.budget / count)
+            find = own.best()
+            # If even the pilot leaves a misfit, the model is at fault, and every window counts.
+            if find and (not is_noise or own.follows(find)):
+                starts[window] = find.point.local[0, 0]
+        followed = sorted(starts)
+        point = Points(best.point.shared, np.array([[starts[window] for window in followed]]))
+        together = replace(search, experiment=experiment.only(followed))
+        if (find := together.grown(point)) is None:
+            break
+        joint, best = (together.experiment, find), find
+        starts = dict(zip(followed, find.point.local[0], strict=True))
         if len(starts) == count:
             break
     return joint
+
+
+def _pilot(search: Search) -> tuple[bool, int, Find] | None:
+    """Whether the best of a few windows leaves only noise, its number, and its fit."""
+    best, most = None, -np.inf
+    last = len(search.experiment.windows) - 1
+    for window in np.unique(np.linspace(0, last, _PILOTS).astype(int)).tolist():
+        own = replace(search, experiment=search.experiment.only([window]), budget=search.budget / 2)
+        if (find := own.best()) is None:
+            continue
+        measured = own.experiment.measured(find.rows)
+        is_whole = find.rows == own.experiment.rows
+        if own.follows(find) or (is_whole and not objections(find.found.residuals[0], measured)):
+            return True, window, find
+        if (information := own.information(find)) > most:
+            best, most = (False, window, find), information
+    return best
