@@ -15,7 +15,8 @@ def equations(model: mb.Model):
     crank, rod, speed, mass = p["crank.length"], p["rod.length"], p["motor.speed"], p["rod.mass"]
     pin = model["wristpin"]
 
-    def rates(time, state, _=None):
+    def rates(time, state, stiffness=None):
+        stiffness = pin.normal.stiffness if stiffness is None else stiffness
         angle, slider, spin, slider_speed = state[:4]
         ax, ay = crank * jnp.cos(speed * time), crank * jnp.sin(speed * time)
         rx, ry = rod * jnp.cos(angle), rod * jnp.sin(angle)
@@ -25,7 +26,7 @@ def equations(model: mb.Model):
         vx, vy = -speed * ay - spin * ry - slider_speed, speed * ax + spin * rx
         depth = jnp.maximum(distance - pin.radial_clearance, 0)
         damping = 1 + pin.normal.dissipation * (vx * nx + vy * ny)
-        normal = jnp.maximum(pin.normal.stiffness * depth * jnp.sqrt(depth) * damping, 0)
+        normal = jnp.maximum(stiffness * depth * jnp.sqrt(depth) * damping, 0)
         drag, arm, bristle_rate = 0.0, pin.bore_radius - distance, []
         if (law := pin.friction) is not None:
             slip = vy * nx - vx * ny + arm * spin
@@ -42,14 +43,14 @@ def equations(model: mb.Model):
 
 
 def in_diffrax(model: mb.Model, times: np.ndarray, solver: diffrax.AbstractSolver):
-    """The slider's positions as a function of the tolerance."""
+    """The slider's positions as a function of the tolerance, and of any other stiffness."""
     rates, start = equations(model)
     scales = np.array([1, 1, 1, 1, 1e-3])[: len(start)]
 
     @jax.jit
-    def positions(tolerance):
+    def positions(tolerance, stiffness=None):
         return diffrax.diffeqsolve(
-            diffrax.ODETerm(lambda t, y, _: rates(t, y * scales) / scales),
+            diffrax.ODETerm(lambda t, y, _: rates(t, y * scales, stiffness) / scales),
             solver,
             times[0],
             times[-1],

@@ -3,7 +3,7 @@
 Usage: python benchmarks/cube_tosses.py cube_tosses.csv [tosses]
 
 The data are by Pfrommer, Halm and Posa (arXiv:2009.11193), as a table with a row for each frame:
-toss, t_s, x_m, y_m, z_m, qw, qx, qy, qz, then the velocity in world axes and the spin in the cube's.
+toss, t_s, x_m, y_m, z_m, qw, qx, qy, qz, then velocity in world axes and spin in the cube's.
 """
 
 import itertools
@@ -52,6 +52,6 @@ records = [record_of(toss) for _, toss in itertools.islice(table.groupby("toss")
 tied = {f"{name}.{field}": f"corner0.{field}" for name in [*corners][1:] for field in FIELDS}
 begun = time.perf_counter()
 paths = [f"corner0.{field}" for field in FIELDS]
-result = mb.fit(model, records, paths, tied=tied, running=True, tolerance=1e-5)
+result = mb.fit(model, records, paths, tied=tied, tolerance=1e-5)
 print(*(line for line in result.summary().splitlines() if line.split()[0] not in tied), sep="\n")
 print(f"{time.perf_counter() - begun:.0f} s")

@@ -121,7 +121,7 @@ class Peer:
         # Like jaxmbd, it halves a step whose Newton iteration fails.
         integration.adaptiveStep, integration.automaticStepSize = True, False
         integration.discontinuous.useRecommendedStepSize = False
-        integration.generalizedAlpha.checkConstraintDrift = False  # errors are measured instead
+        integration.generalizedAlpha.constraintDriftTolerance = 1.0  # errors are measured instead
         newton = integration.newton
         newton.useModifiedNewton, newton.modifiedNewtonContractivity = True, contractivity
         newton.relativeTolerance, newton.absoluteTolerance = tolerances

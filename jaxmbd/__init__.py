@@ -53,11 +53,21 @@ from jaxmbd.solve.settings import Baumgarte
 from jaxmbd.solve.simulate import simulate
 from jaxmbd.solve.state import State
 from jaxmbd.solve.status import Status
+from jaxmbd.study.dynamics.journal import journal_orbit
+from jaxmbd.study.dynamics.lyapunov import lyapunov
+from jaxmbd.study.dynamics.periodic import periodic_orbit
+from jaxmbd.study.dynamics.sections import bifurcation, poincare
+from jaxmbd.study.dynamics.sensitivity import sensitivity
+from jaxmbd.study.dynamics.spectrum import order_spectrum
+from jaxmbd.study.dynamics.turns import Turns
 from jaxmbd.study.fitting.estimates import Estimates
 from jaxmbd.study.fitting.fit import fit, identifiability
 from jaxmbd.study.fitting.records import Record
 from jaxmbd.study.fitting.result import Fit
 from jaxmbd.study.fitting.sensor import Sensor
+from jaxmbd.study.sweeping.cases import samples
+from jaxmbd.study.sweeping.store import load_sweep
+from jaxmbd.study.sweeping.sweep import sweep
 from jaxmbd.study.wear import wear
 from jaxmbd.system.model import Model
 from jaxmbd.view.plot import plot
@@ -128,21 +138,32 @@ __all__ = [
     "Table",
     "Torque",
     "TorsionSpring",
+    "Turns",
     "Universal",
     "Weld",
+    "bifurcation",
     "contact_modulus",
     "equilibrium",
     "fit",
     "identifiability",
+    "journal_orbit",
     "load",
+    "load_sweep",
+    "lyapunov",
     "mechanisms",
     "modes",
     "norm",
+    "order_spectrum",
+    "periodic_orbit",
     "pin_stiffness",
     "plot",
+    "poincare",
     "read_measurements",
+    "samples",
     "save",
+    "sensitivity",
     "simulate",
     "sphere_stiffness",
+    "sweep",
     "wear",
 ]

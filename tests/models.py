@@ -61,3 +61,20 @@ def four_bar(lengths=(0.1, 0.35, 0.25), base=0.3, **parts):
         d=mb.Revolute("ground.bearing", "rocker.start"),
         **parts,
     )
+
+
+def oscillator(stiffness=800.0, damping=3.0, lift=0.01, **parts):
+    """A block of 2 kg on a spring along x, released from rest at `lift`."""
+    return mb.Model.planar(
+        ground={"wall": mb.Marker(at=(-1, 0))},
+        block=mb.RigidBody(mass=2.0, inertia=1, at=(lift, 0)),
+        guide=mb.Prismatic("ground", "block"),
+        spring=mb.Spring("ground.wall", "block", stiffness, rest_length=1.0, damping=damping),
+        **parts,
+    )
+
+
+def swing(times, stiffness=800.0, damping=3.0, lift=0.01, mass=2.0, rate=0):
+    """Its position in closed form, or the derivative of the order `rate`."""
+    root = (-damping + np.sqrt(damping**2 - 4 * mass * stiffness + 0j)) / (2 * mass)
+    return np.real(lift * (1 + 1j * root.real / root.imag) * root**rate * np.exp(root * times))

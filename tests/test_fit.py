@@ -10,27 +10,17 @@ import pytest
 from scipy import signal
 
 import jaxmbd as mb
+import models
+from models import oscillator
 
-MASS, STIFFNESS, DAMPING, LIFT = 2.0, 800.0, 3.0, 0.01
+STIFFNESS, DAMPING, LIFT = 800.0, 3.0, 0.01
 K, C = "spring.stiffness", "spring.damping"
 TIMES = np.linspace(0, 2, 401)
 NOISE = 1e-4
 
 
-def oscillator(stiffness=STIFFNESS, damping=DAMPING, **parts):
-    return mb.Model.planar(
-        ground={"wall": mb.Marker(at=(-1, 0))},
-        block=mb.RigidBody(mass=MASS, inertia=1, at=(LIFT, 0)),
-        guide=mb.Prismatic("ground", "block"),
-        spring=mb.Spring("ground.wall", "block", stiffness, rest_length=1.0, damping=damping),
-        **parts,
-    )
-
-
-def swing(times=TIMES, stiffness=STIFFNESS, damping=DAMPING, lift=LIFT, mass=MASS, rate=0):
-    """The position, or its derivative of the order `rate`."""
-    root = np.roots([mass, damping, stiffness])[0]
-    return np.real(lift * (1 + 1j * root.real / root.imag) * root**rate * np.exp(root * times))
+def swing(times=TIMES, **changes):
+    return models.swing(times, **changes)
 
 
 def noisy(values, seed=0, level=NOISE, times=TIMES, name="block.x"):

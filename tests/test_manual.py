@@ -61,3 +61,10 @@ def test_plot_draws_each_signal_against_time():
 def test_network_friction_law_predicts_a_speed_that_it_was_not_trained_on(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["learn_friction.py", str(tmp_path / "law.png")])
     assert runpy.run_path(str(ROOT / "examples" / "learn_friction.py"))["test_error"] < 0.01
+
+
+def test_least_preload_is_the_force_that_turns_the_slider_round(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["least_preload.py", str(tmp_path / "preload.png")])
+    preload = runpy.run_path(str(ROOT / "examples" / "least_preload.py"))["preload"]
+    inertia_at_dead_centre = 0.14 * 0.05 * 62.8**2 * (1 + 0.05 / 0.12)
+    assert preload == pytest.approx(inertia_at_dead_centre + 1.0, rel=0.03)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
 import equinox as eqx
+import numpy as np
 
 from jaxmbd.core.errors import unknown_name
 
@@ -61,6 +62,15 @@ def substitute(root: Node, path: str, value: Any) -> Node:
     return with_children(
         root, {name: substitute(children(root)[name], rest, value) if rest else value}
     )
+
+
+def entry_labels(shapes: Mapping[str, tuple[int, ...]]) -> list[str]:
+    """A name for each number in some arrays, such as ``cube.rotation[0,1]``, row by row."""
+    return [
+        name + (f"[{','.join(map(str, entry))}]" if entry else "")
+        for name, shape in shapes.items()
+        for entry in np.ndindex(shape)
+    ]
 
 
 def _labels(sequence: Any) -> Any:

@@ -79,6 +79,10 @@ class Body(Component):
     @abc.abstractmethod
     def displaced(self, position: Array, increment: Array, space: Space) -> Array: ...
 
+    def aligned(self, position: Array, other: Array, space: Space) -> Array:
+        """The same place, by the numbers that are nearest to `other`."""
+        return position
+
     @abc.abstractmethod
     def pose(self, position: Array, marker: str | None, space: Space) -> Pose:
         """The pose of a marker, or of the body's own frame."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxmbd.core.errors import ModelError
 from jaxmbd.core.frames import PLANAR, Space
-from jaxmbd.core.paths import children, join_path
+from jaxmbd.core.paths import children, join_path, look_up
 from jaxmbd.core.vectors import Array, Scalar
 
 Shapes = Callable[[Space], list[tuple[int, ...]]]
@@ -75,6 +75,9 @@ class Quantity(NamedTuple):
     signatures: Sequence[tuple[str, ...]] = ()
 
 
+GRAVITY = Quantity("m/s^2", None, vector)
+
+
 def quantity(
     unit: str = "",
     limit: Limit | None = None,
@@ -136,6 +139,12 @@ def declared(component: object) -> dict[str, Quantity]:
     return {
         field.name: field.metadata["quantity"] for field in fields if "quantity" in field.metadata
     }
+
+
+def declaration_at(contents: dict[str, Any], path: str) -> Quantity | None:
+    """Of the number at a path in a model. A user's own module declares nothing."""
+    owner, _, field = path.rpartition(".")
+    return declared(look_up(contents, owner)).get(field) if owner else GRAVITY
 
 
 class Check(NamedTuple):

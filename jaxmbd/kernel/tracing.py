@@ -30,6 +30,13 @@ class Code:
     jaxpr: Jaxpr  # takes the constants, then the arguments
     constants: tuple[Any, ...]  # None in the place of each captured value
     result: PyTreeDef
+    # A jaxpr does not pickle, so another process traces the function again.
+    source: Callable[[], "Traced"] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.source is None:
+            raise TypeError("A function that was traced under a JAX transform cannot be pickled.")
+        return _code_from, (self.source,)
 
     @functools.cached_property
     def _key(self) -> Hashable:
@@ -40,6 +47,10 @@ class Code:
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Code) and self._key == other._key)
+
+
+def _code_from(source: Callable[[], "Traced"]) -> Code:
+    return source().code
 
 
 class Traced(eqx.Module):
@@ -95,7 +106,9 @@ def trace(function: Callable[..., Any], *examples: Any, capture_arrays: bool = F
     jaxpr = Jaxpr(
         [], [*body.constvars, *body.invars], body.outvars, body.eqns, body.effects, origin
     )
-    code = Code(jaxpr, constants, jax.tree.structure(result))
+    is_lasting = capture_arrays and is_plain_call()  # or else the function might hold a tracer
+    source = functools.partial(trace, function, *examples, capture_arrays=True)
+    code = Code(jaxpr, constants, jax.tree.structure(result), source if is_lasting else None)
     return Traced([const for const, captured in pairs if captured], code)
 
 

@@ -13,6 +13,7 @@ from jaxmbd.core.errors import ModelError
 from jaxmbd.core.frames import PLANAR, Pose, Space, Twist
 from jaxmbd.core.protocols import Body, Marker, Placement, check_markers, determinant
 from jaxmbd.core.quantities import POSITIVE, Requirement, axial_vector, quantity, tensor, vector
+from jaxmbd.core.rotations import within_half_turn
 from jaxmbd.core.vectors import (
     AXES,
     X_AXIS,
@@ -62,6 +63,12 @@ class _Rigid(Placement, Body):
     def displaced(self, position: Array, increment: Array, space: Space) -> Array:
         (centre, attitude), (shift, turn) = _halves(position, space), _halves(increment, space)
         return join([centre + shift, space.rotation_from(attitude).turned(turn).parameters])
+
+    def aligned(self, position: Array, other: Array, space: Space) -> Array:
+        (centre, attitude), near = _halves(position, space), _halves(other, space)[1]
+        if space == PLANAR:
+            return join([centre, near + within_half_turn(attitude - near)])
+        return join([centre, jnp.where(dot(attitude, near) < 0, -attitude, attitude)])
 
     def pose(self, position: Array, marker: str | None, space: Space) -> Pose:
         centre, attitude = _halves(position, space)

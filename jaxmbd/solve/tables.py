@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from jaxmbd.core.errors import ModelError
 from jaxmbd.core.frames import PLANAR
+from jaxmbd.core.paths import entry_labels
 from jaxmbd.core.units import signal_unit
 from jaxmbd.core.vectors import Array
 from jaxmbd.solve.outcome import over_batch
@@ -52,15 +53,13 @@ class SignalTable(NamedTuple):
     def to_pandas(self) -> "pd.DataFrame":
         import pandas as pd
 
-        columns = {
-            name + (f"[{','.join(map(str, entry))}]" if entry else ""): value[..., *entry].ravel()
-            for name, value in self.signals.items()
-            for entry in np.ndindex(value.shape[self.times.ndim :])
-        }
+        shapes = {name: value.shape[self.times.ndim :] for name, value in self.signals.items()}
+        table = np.hstack([value.reshape(self.times.size, -1) for value in self.signals.values()])
         runs = np.indices(self.times.shape)[:-1]
         levels = [level.ravel() for level in (*runs, self.times)]
         index = pd.MultiIndex.from_arrays(levels, names=[*self._batch_axes, "time"])
-        return pd.DataFrame(columns, index if len(runs) else index.get_level_values("time"))
+        rows = index if len(runs) else index.get_level_values("time")
+        return pd.DataFrame(table, rows, entry_labels(shapes))
 
     def to_xarray(self, ok: Array) -> "xr.Dataset":
         import xarray as xr

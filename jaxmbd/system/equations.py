@@ -154,6 +154,12 @@ class System(eqx.Module):
     def displaced(self, position: Array, increment: Array) -> Array:
         return self._over_bodies("displaced", position, increment)
 
+    def aligned(self, position: Array, other: Array) -> Array:
+        """The same place without any whole turns that lie between it and `other`."""
+        own, near = (self.by_body(flat, self.layout.positions) for flat in (position, other))
+        bodies = self.model.bodies.items()
+        return join([body.aligned(own[n], near[n], self.model.space) for n, body in bodies])
+
     @jax.jit
     def position_rate(self, position: Array, velocity: Array) -> Array:
         still = jnp.zeros_like(velocity)

@@ -10,10 +10,9 @@ from jaxmbd.core.conversion import converted, converted_quantity, require_float6
 from jaxmbd.core.errors import ModelError, blamed_on, unknown_name
 from jaxmbd.core.frames import PLANAR, SPATIAL, Space
 from jaxmbd.core.protocols import Body, Connection, Marker, check_markers
-from jaxmbd.core.quantities import Check, Quantity, checks, raise_if_invalid, vector
+from jaxmbd.core.quantities import GRAVITY, Check, checks, raise_if_invalid
 
 GROUND = "ground"
-_GRAVITY = Quantity("m/s^2", None, vector)
 
 
 class Model(eqx.Module):
@@ -114,7 +113,7 @@ class Model(eqx.Module):
 
     def _converted(self, name: str, value: Any) -> Any:
         if name == "gravity":
-            return None if value is None else converted_quantity(value, _GRAVITY, name, self.space)
+            return None if value is None else converted_quantity(value, GRAVITY, name, self.space)
         if name == GROUND:
             with blamed_on(GROUND):
                 check_markers(value)

@@ -1,12 +1,12 @@
 """Signals against time."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jaxmbd.core.errors import ModelError
-from jaxmbd.core.units import signal_unit
 from jaxmbd.solve.run import Run
+from jaxmbd.view.figures import label, time_panels
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -19,43 +19,23 @@ def plot(run: Run, *signals: str) -> "Figure":
         raise ModelError('Name at least one signal to plot, as in plot(run, "slider.x").')
     times = np.asarray(run.times).reshape(-1, run.times.shape[-1])
     curves = [np.asarray(run[signal]).reshape(*times.shape, -1) for signal in signals]
-    figure, panels = _panels([2] * len(signals))
+    figure, panels = time_panels([2] * len(signals))
     for panel, signal, values in zip(panels, signals, curves, strict=True):
         for own_times, own_values in zip(times, values, strict=True):
             panel.plot(own_times, own_values, linewidth=1)
-        panel.set_ylabel(_label(signal))
+        panel.set_ylabel(label(signal))
     return figure
 
 
 def plot_fit(measured: "DataFrame", predicted: "DataFrame") -> "Figure":
     """Draw each column of both tables, above their difference."""
-    figure, panels = _panels([2, 1] * len(measured.columns))
+    figure, panels = time_panels([2, 1] * len(measured.columns))
     for signal, upper, lower in zip(measured, panels[::2], panels[1::2], strict=True):
         data, model = measured[signal].dropna(), predicted[signal].dropna()
         upper.plot(data, ".", color="0.6", markersize=3, label="measured")
         upper.plot(model, linewidth=1, label="fitted")
         lower.plot(data - model, color="0.3", linewidth=0.6)
-        upper.set_ylabel(_label(str(signal)))
+        upper.set_ylabel(label(str(signal)))
         lower.set_ylabel("residual")
     panels[0].legend(loc="upper right")
     return figure
-
-
-def _label(signal: str) -> str:
-    unit = signal_unit(signal)
-    return signal if unit in (None, "1") else f"{signal} ({unit})".replace("^2", "²")
-
-
-def _panels(heights: list[int]) -> tuple["Figure", Any]:
-    """One above the other, on one time axis."""
-    try:
-        from matplotlib import pyplot
-    except ImportError as error:
-        raise ImportError("Plots need matplotlib. Add it with: pip install matplotlib") from error
-
-    figure = pyplot.figure(figsize=(8, 1 + sum(heights)), layout="constrained")
-    panels = figure.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
-    for panel in panels:
-        panel.grid(alpha=0.3)
-    panels[-1].set_xlabel("time (s)")
-    return figure, panels

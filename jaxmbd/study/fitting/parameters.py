@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxmbd.core import paths
 from jaxmbd.core.errors import ModelError, unknown_name
-from jaxmbd.core.quantities import Check, Quantity, checks, declared
+from jaxmbd.core.quantities import Check, Quantity, checks, declaration_at, declared
 from jaxmbd.study.fitting.sensor import Sensor
 from jaxmbd.system.model import Model
 
@@ -46,10 +46,10 @@ class Setup(eqx.Module):
         return Setup(paths.with_children(self.model, {"contents": contents}), sensors)
 
     def declaration(self, path: str) -> Quantity | None:
-        owner, _, field = path.rpartition(".")
-        if not owner:
-            return Quantity("m/s^2", None, None)  # gravity
-        return declared(self.sensors.get(owner) or self.model[owner]).get(field)
+        signal, _, field = path.rpartition(".")
+        if signal in self.sensors:
+            return declared(self.sensors[signal]).get(field)
+        return declaration_at(self.model.contents, path)
 
     def checks(self, changed: Mapping[str, Any]) -> Iterator[Check]:
         owners = {path.rpartition(".")[0] for path in changed}
@@ -99,11 +99,7 @@ class Parameters(eqx.Module):
     @property
     def labels(self) -> list[str]:
         """One for each coordinate."""
-        return [
-            path + (str(list(index)).replace(" ", "") if index else "")
-            for path, shape in self.shapes
-            for index in np.ndindex(shape)
-        ]
+        return paths.entry_labels(dict(self.shapes))
 
     def numbers(self, coordinates: Any) -> Any:
         arrays: Any = np if isinstance(coordinates, np.ndarray) else jnp

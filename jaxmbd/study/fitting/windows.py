@@ -22,12 +22,10 @@ def search_windows(search: Search) -> tuple[Experiment, Find] | None:
     experiment, count = search.experiment, len(search.experiment.windows)
     if (pilot := _pilot(search)) is None:
         return None
-    is_noise, first, best = pilot
-    measured = experiment.only([first]).measured(best.rows)
-    level = _FOLLOWED * mean_squares(best.found.residuals, measured)[0]
+    is_noise, first, best, level = pilot
     starts, joint = {first: best.point.local[0, 0]}, None
     for _ in range(_PASSES):
-        held = replace(search, held=best.point.shared, good_enough=level)
+        held = replace(search, held=best.point.shared, good_enough=_FOLLOWED * level)
         for window in sorted({*range(count)} - starts.keys()):
             own = replace(held, experiment=experiment.only([window]), budget=search.budget / count)
             find = own.best()
@@ -46,18 +44,22 @@ def search_windows(search: Search) -> tuple[Experiment, Find] | None:
     return joint
 
 
-def _pilot(search: Search) -> tuple[bool, int, Find] | None:
-    """Whether the best of a few windows leaves only noise, its number, and its fit."""
-    best, most = None, -np.inf
-    last = len(search.experiment.windows) - 1
+def _pilot(search: Search) -> tuple[bool, int, Find, np.ndarray] | None:
+    """The best of a few windows: whether it leaves only noise, its number and its fit.
+
+    Last comes the mean square that a window which is followed may have.
+    """
+    tried, last = [], len(search.experiment.windows) - 1
     for window in np.unique(np.linspace(0, last, _PILOTS).astype(int)).tolist():
-        own = replace(search, experiment=search.experiment.only([window]), budget=search.budget / 2)
+        own = replace(search, experiment=search.experiment.only([window]), budget=search.budget / 3)
         if (find := own.best()) is None:
             continue
-        measured = own.experiment.measured(find.rows)
-        is_whole = find.rows == own.experiment.rows
-        if own.follows(find) or (is_whole and not objections(find.found.residuals[0], measured)):
-            return True, window, find
-        if (information := own.information(find)) > most:
-            best, most = (False, window, find), information
-    return best
+        residuals, measured = find.found.residuals, own.experiment.measured(find.rows)
+        level, is_whole = mean_squares(residuals, measured)[0], find.rows == own.experiment.rows
+        if own.follows(find) or (is_whole and not objections(residuals[0], measured)):
+            return True, window, find, level
+        tried.append((own.information(find), window, find, level))
+    if not tried:
+        return None
+    _, window, find, _ = max(tried, key=lambda pilot: pilot[0])
+    return False, window, find, np.max([pilot[3] for pilot in tried], axis=0)

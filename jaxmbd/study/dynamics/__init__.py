@@ -1,0 +1,1 @@
+"""How a driven mechanism behaves in the long run: periodically, or chaotically."""

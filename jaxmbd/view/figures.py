@@ -1,0 +1,40 @@
+"""Empty figures and their labels. Matplotlib is an extra, so it waits until one is drawn."""
+
+from typing import TYPE_CHECKING, Any
+
+from jaxmbd.core.units import signal_unit
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def label(name: str, unit: str | None = None) -> str:
+    """With the unit; by default that of the signal of this name."""
+    unit = signal_unit(name) if unit is None else unit
+    return name if unit in (None, "", "1") else f"{name} ({unit})".replace("^2", "²")
+
+
+def one_panel(across: str, up: str, size: tuple[float, float] = (8, 4.5)) -> tuple["Figure", Any]:
+    figure, (panel,) = _figure([1], size)
+    panel.set(xlabel=across, ylabel=up)
+    return figure, panel
+
+
+def time_panels(heights: list[int]) -> tuple["Figure", Any]:
+    """One above the other, on one time axis."""
+    figure, panels = _figure(heights, (8, 1 + sum(heights)))
+    panels[-1].set_xlabel("time (s)")
+    return figure, panels
+
+
+def _figure(heights: list[int], size: tuple[float, float]) -> tuple["Figure", Any]:
+    try:
+        from matplotlib import pyplot
+    except ImportError as error:
+        raise ImportError("Plots need matplotlib. Add it with: pip install matplotlib") from error
+
+    figure = pyplot.figure(figsize=size, layout="constrained")
+    panels = figure.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
+    for panel in panels:
+        panel.grid(alpha=0.3)
+    return figure, panels
