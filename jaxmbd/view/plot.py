@@ -37,5 +37,5 @@ def plot_fit(measured: "DataFrame", predicted: "DataFrame") -> "Figure":
         lower.plot(data - model, color="0.3", linewidth=0.6)
         upper.set_ylabel(label(str(signal)))
         lower.set_ylabel("residual")
-    panels[0].legend(loc="upper right")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
     return figure
