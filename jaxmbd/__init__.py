@@ -59,7 +59,6 @@ from jaxmbd.study.dynamics.periodic import periodic_orbit
 from jaxmbd.study.dynamics.sections import bifurcation, poincare
 from jaxmbd.study.dynamics.sensitivity import sensitivity
 from jaxmbd.study.dynamics.spectrum import order_spectrum
-from jaxmbd.study.dynamics.turns import Turns
 from jaxmbd.study.fitting.estimates import Estimates
 from jaxmbd.study.fitting.fit import fit, identifiability
 from jaxmbd.study.fitting.records import Record
@@ -68,6 +67,7 @@ from jaxmbd.study.fitting.sensor import Sensor
 from jaxmbd.study.sweeping.cases import samples
 from jaxmbd.study.sweeping.store import load_sweep
 from jaxmbd.study.sweeping.sweep import sweep
+from jaxmbd.study.turns import Turns
 from jaxmbd.study.wear import wear
 from jaxmbd.system.model import Model
 from jaxmbd.view.plot import plot

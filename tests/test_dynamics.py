@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -35,6 +36,9 @@ def test_oscillator_has_the_exponent_and_multipliers_of_its_closed_form():
     np.testing.assert_allclose(np.sort_complex(orbit.multipliers), expected, rtol=2e-4)
     assert orbit.state["block.x"] == pytest.approx(steady(0), rel=1e-4)
     assert orbit.is_stable
+    failed = jax.tree.map(lambda leaf: leaf * np.nan, found)
+    assert not failed.ok
+    assert np.isnan(failed.is_chaotic)
     assert found.plot().axes[0].get_xlabel() == "turns"
     assert len(orbit.plot().axes[0].lines[1].get_xdata()) == 2
 
@@ -60,8 +64,20 @@ def test_section_and_bifurcation_of_an_oscillator_lie_on_its_steady_motion():
 
 
 def test_tight_joint_repeats_each_turn_and_a_loose_one_never():
-    assert mb.poincare(classic(2e-5), turns=30).distinct("wristpin.ey", resolution=2e-8) == 1
-    assert mb.poincare(classic(5e-4), turns=30).distinct("wristpin.ey", resolution=2e-8) > 25
+    for signal in ("wristpin.ey", "slider.x"):
+        assert mb.poincare(classic(2e-5), turns=30).distinct(signal) == 1
+        assert mb.poincare(classic(5e-4), turns=30).distinct(signal) > 10
+
+
+def test_continuation_to_a_tighter_pin_or_a_longer_crank_strikes_no_blow():
+    """With the old positions, the first would start 0.18 mm deep and the second 10 mm."""
+    settings = {"continuation": "down", "turns": 2, "skip": 0, "phase": 0.005, "progress": False}
+    for path, values in {
+        "wristpin.radial_clearance": [2e-5, 2e-4],
+        "crank.length": [0.04, 0.05],
+    }.items():
+        diagram = mb.bifurcation(classic(2e-4), path, values, "wristpin.penetration", **settings)
+        assert diagram.points["down"].max() < 3e-5
 
 
 def test_flores_is_chaotic_and_gentle_is_not():

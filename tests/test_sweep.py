@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -78,6 +79,13 @@ def test_times_may_depend_on_the_cell_and_carry_their_gradient():
     np.testing.assert_allclose(grid["end_gradient"][:, 0], -grid["end"] / (2 * grid[K]))
 
 
+def test_times_from_a_function_go_on_from_a_start():
+    start = mb.simulate(oscillator(), [0, 0.3]).final
+    grid = sweep({K: [800.0]}, mb.Turns(1, 5, period=0.5), start=start)
+    assert grid["block.x"].dims == (K, "instant")
+    np.testing.assert_allclose(grid["block.x"][0], swing(0.3 + TIMES), **CLOSE)
+
+
 def test_failed_cell_is_flagged_and_left_out_of_means(caplog):
     with caplog.at_level(logging.WARNING, "jaxmbd"):
         grid = sweep({K: [800.0, -1, 800], C: [3.0]})
@@ -126,7 +134,17 @@ sweep(store={str(tmp_path)!r}, chunk_size=7)
 
 
 def pushed(force):
-    return oscillator(push=mb.Force("block", lambda time: jnp.array([force * time, 0])))
+    """With a function and a class that a worker cannot import."""
+
+    class Drag(eqx.Module):
+        gain: float
+        power: int = eqx.field(static=True, default=3)
+
+        def __call__(self, time, position, speed):
+            return -self.gain * speed**self.power
+
+    push = mb.Force("block", lambda time: jnp.array([force * time, 0]))
+    return oscillator(push=push, drag=mb.Actuator("ground", "block", force=Drag(40.0)))
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
+from jaxmbd.kernel.graph import UnsupportedError
 from jaxmbd.kernel.program import Program
 from jaxmbd.kernel.tracing import Traced
 
@@ -22,6 +23,9 @@ def digest(*items: Any) -> str:
         def wiring(atoms: Any) -> list[Any]:
             return [np.asarray(a.val) if isinstance(a, Literal) else numbers[a] for a in atoms]
 
+        for equation in jaxpr.eqns:
+            if equation.primitive.name in ("pure_callback", "io_callback"):
+                raise UnsupportedError(f"{equation.primitive.name}, whose code cannot be compared")
         steps = [(e.primitive.name, wiring(e.invars), sorted(e.params.items())) for e in jaxpr.eqns]
         return _hashed(text([steps, wiring(jaxpr.outvars), getattr(jaxpr, "consts", ())]).encode())
 

@@ -150,7 +150,7 @@ def assemble_position(
 
     Also returns how far each part stays open, and which coordinates the joints leave free.
     """
-    is_fresh, is_angular = earlier is None, system.is_angular
+    is_fresh, is_angular = earlier is None or departure is not None, system.is_angular
     guess = system.initial_position() if earlier is None else earlier
     metric = jnp.where(is_angular, scales.size**2, 1.0) * np.eye(len(is_angular))
     play: Any = None

@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxmbd.core.quantities import is_traced
 from jaxmbd.core.vectors import Array, length
 from jaxmbd.kernel.tracing import is_plain_call
 from jaxmbd.solve.state import State
 from jaxmbd.study.dynamics.turn_map import TurnMap
-from jaxmbd.study.dynamics.turns import check_counts
+from jaxmbd.study.turns import check_counts
 from jaxmbd.system.model import Model
 from jaxmbd.view import dynamics as view
 
@@ -51,10 +52,20 @@ class Lyapunov(eqx.Module):
         return slopes.std(axis=-1, ddof=1) / np.sqrt(_BLOCKS) / self.period
 
     @property
+    def ok(self) -> Array:
+        return jnp.isfinite(self.growth[..., -1])
+
+    @property
     def is_chaotic(self) -> Array:
-        """Whether the exponent is clearly positive, and the disturbance grew a thousandfold."""
+        """Whether the exponent is clearly positive, and the disturbance grew a thousandfold.
+
+        Where a run may have failed it is 1, 0 or NaN, so that a failure does not pass for calm.
+        """
         has_grown = self.growth[..., -1] > np.log(1000)
-        return has_grown & (self.exponent > _CERTAINTY * self.error)
+        verdict = has_grown & (self.exponent > _CERTAINTY * self.error)
+        if not is_traced(verdict) and self.ok.all():
+            return verdict
+        return jnp.where(self.ok, verdict, jnp.nan)
 
     def plot(self) -> "Figure":
         """The estimate as it settles."""

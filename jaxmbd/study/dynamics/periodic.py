@@ -14,7 +14,7 @@ from jaxmbd.kernel.tracing import is_plain_call
 from jaxmbd.solve.scales import Scales
 from jaxmbd.solve.state import State
 from jaxmbd.study.dynamics.turn_map import TurnMap
-from jaxmbd.study.dynamics.turns import check_counts
+from jaxmbd.study.turns import check_counts
 from jaxmbd.system.model import Model
 from jaxmbd.view import dynamics as view
 

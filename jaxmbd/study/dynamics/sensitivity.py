@@ -13,6 +13,7 @@ from jaxmbd.core.errors import ModelError
 from jaxmbd.core.vectors import Array
 from jaxmbd.solve.settings import DEFAULT_TOLERANCE
 from jaxmbd.solve.simulate import simulate
+from jaxmbd.study.turns import times_for
 from jaxmbd.system.model import Model
 from jaxmbd.view import dynamics as view
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _WRONG = 0.5  # the share of the predicted change by which a prediction may miss
-_NOISE_MARGIN = 3
+_NOISE_MARGIN, _MOST_NOISE = 3, 0.02  # times the solver's error; a share of the signal's range
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,7 +69,7 @@ def sensitivity(
             raise ModelError(f"{path} must be a number, and not zero, to be changed by a share.")
     if not (paths and 0 < change < 1):
         raise ModelError("Give at least one path, and a change between 0 and 1.")
-    times = times(model) if callable(times) else times
+    times = times_for(model, times, options.get("start"))
     values = np.asarray(simulate(model, times, **options)[signal])
 
     unthrown: dict[str, Any] = options | {"throw": False}
@@ -88,10 +89,12 @@ def sensitivity(
     misses = _running_peak(np.fmax(*misses))
     tolerance = options.get("tolerance") or DEFAULT_TOLERANCE
     finer = {"tolerance": max(tolerance / 10, 1e-14)} if step is None else {"step": step / 2}
+    rounding = 1e-12 * np.abs(values).max()
     noise = simulate(model, times, **options | finer)[signal] - values
-    noise = _running_peak(np.reshape(noise, slopes[0].shape)) + 1e-12 * np.abs(values).max()
+    noise = _running_peak(np.reshape(noise, slopes[0].shape)) + rounding
     growth = _running_peak(slopes)
-    holds = np.logical_and.accumulate(misses <= _WRONG * change * growth + _NOISE_MARGIN * noise, 1)
+    excused = np.minimum(_NOISE_MARGIN * noise, _MOST_NOISE * np.ptp(values) + rounding)
+    holds = np.logical_and.accumulate(misses <= _WRONG * change * growth + excused, 1)
     times = np.asarray(times)
     horizons = times[np.maximum(holds.sum(axis=1) - 1, 0)].tolist()
     return Sensitivity(

@@ -11,7 +11,7 @@ import scipy
 from jaxmbd.core.errors import ModelError
 from jaxmbd.core.vectors import Array
 from jaxmbd.solve.run import Run
-from jaxmbd.study.dynamics.turns import check_counts
+from jaxmbd.study.turns import check_counts
 from jaxmbd.view import dynamics as view
 
 if TYPE_CHECKING:

@@ -16,12 +16,12 @@ from jaxmbd.solve.scales import Scales
 from jaxmbd.solve.simulate import simulate
 from jaxmbd.solve.state import State, check_model_and_start
 from jaxmbd.solve.stillness import highest_frequency
-from jaxmbd.study.dynamics.turns import check_counts, period_of
+from jaxmbd.study.turns import check_counts, period_of
 from jaxmbd.system.equations import System
 from jaxmbd.system.model import Model
 
 # A disturbance may ring where the motion does not, and steps that ignored it would damp it.
-_PHASE_PER_STEP, _STEPS_PER_TURN = 0.05, (200, 20_000)
+_PHASE_PER_STEP, _LEAST_STEPS = 0.05, 200
 
 
 class _InPhase(State):
@@ -60,7 +60,7 @@ class TurnMap(eqx.Module):
             raise unknown_name("There is no solver option", name, known)
         period = period_of(model, period)
         times = getattr(start, "time", 0) + period * np.unique([0, skip])
-        limit = {"max_step": period / _STEPS_PER_TURN[0]} if _chooses_steps(options) else {}
+        limit = {"max_step": period / _LEAST_STEPS} if _chooses_steps(options) else {}
         state = simulate(model, times, **{**options, **limit}).final
         own = {name: x for name, x in options.items() if name not in ("start", "backend")}
         return cls(model, period, own, options.get("backend")), _without_history(state)
@@ -113,7 +113,7 @@ class TurnMap(eqx.Module):
         system = lax.stop_gradient(self.system(state))
         frequency = jnp.nan_to_num(highest_frequency(system, state._motion, Scales.of(system)))
         period = lax.stop_gradient(self.period)
-        return period / jnp.clip(period * frequency / _PHASE_PER_STEP, *_STEPS_PER_TURN)
+        return period / jnp.maximum(period * frequency / _PHASE_PER_STEP, _LEAST_STEPS)
 
 
 def _chooses_steps(options: Mapping[str, Any]) -> bool:

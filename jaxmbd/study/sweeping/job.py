@@ -13,10 +13,12 @@ from jax.sharding import Mesh, PartitionSpec
 
 from jaxmbd.core.errors import ModelError
 from jaxmbd.kernel.digest import digest
+from jaxmbd.kernel.graph import UnsupportedError
 from jaxmbd.kernel.tracing import Traced, trace
 from jaxmbd.solve.run import Run
 from jaxmbd.solve.simulate import simulate
 from jaxmbd.solve.status import Ending, Names
+from jaxmbd.study.turns import times_for
 from jaxmbd.system.model import Model
 
 GRADIENT = "{}_gradient"
@@ -29,6 +31,7 @@ class Tracing(NamedTuple):
     function: Traced  # of the model and one cell's values; gives the measures and an `Ending`
     measures: dict[str, tuple[int, ...]]  # their shapes, in order
     names: Names
+    instants: int  # how many output times each run has
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +52,7 @@ class Job:
         def cell(model: Model, values: Values) -> tuple[list[jax.Array], Ending]:
             model = model.replace(values)
             measures, run = self._differentiated(model) if self.gradients else self._measured(model)
-            seen.update(order=list(measures), names=run._names)
+            seen.update(order=list(measures), names=run._names, instants=len(run.times))
             voided = [jnp.where(run.ok, value, jnp.nan) for value in measures.values()]
             return voided, run._ending._replace(experience=None)
 
@@ -61,12 +64,17 @@ class Job:
                 "and with jnp.where in place of if."
             ) from error
         shapes = (value.shape for value in function.result[0])
-        return Tracing(function, dict(zip(seen["order"], shapes, strict=True)), seen["names"])
+        return Tracing(
+            function, dict(zip(seen["order"], shapes, strict=True)), seen["names"], seen["instants"]
+        )
 
     @functools.cached_property
     def identity(self) -> str:
         """Equal for jobs that do the same with the same numbers, in any process."""
-        return digest(self.tracing.function, jax.tree.leaves(self.model))
+        try:
+            return digest(self.tracing.function, jax.tree.leaves(self.model))
+        except UnsupportedError as error:
+            raise ModelError(f"A sweep with a store or a client cannot use {error}.") from None
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -85,7 +93,7 @@ class Job:
         return 0 if usage is None else usage.temp_size_in_bytes + usage.output_size_in_bytes
 
     def _measured(self, model: Model) -> tuple[Values, Run]:
-        times = self.times(model) if callable(self.times) else self.times
+        times = times_for(model, self.times, self.options.get("start"))
         run = simulate(model, times, **{**self.options, "throw": False})
         if self.measure is None:
             return {name: run.peak(name) for name in run._request.peak_names()}, run

@@ -38,7 +38,7 @@ class Store:
         stored, stored_identity = self.empty_table()
         if not _are_equal(stored.cases, table.cases):
             difference = "its swept paths or values differ"
-        elif stored.measures != table.measures:
+        elif [*stored.measures.items()] != [*table.measures.items()]:
             difference = "its measures differ"
         elif stored_identity != identity:
             difference = "its model, times, options or measure differ, or its jaxmbd or JAX did"

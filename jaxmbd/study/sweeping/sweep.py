@@ -75,6 +75,8 @@ def sweep(
         raise unknown_name("A sweep has no solver option", name, known)
     if not (measure is None or callable(measure)):
         raise ModelError("measure must be a function of a run, as lambda run: {'peak': ...}.")
+    peaks = options.get("peaks", ())
+    options["peaks"] = [peaks] if isinstance(peaks, str) else sorted(peaks)  # a set has no order
     cases = Cases.of(model, values)
     example = {path: np.zeros_like(value) for path, value in cases.at(0).items()}
     job = Job(model, example, times, measure, _gradient_paths(model, example, gradients), options)
@@ -105,13 +107,21 @@ def sweep(
                 where = ", ".join(f"{path} = {x}" for path, x in cases.at(cells[first]).items())
                 why = job.tracing.names.explain(jax.tree.map(lambda x, i=first: x[i], endings))
                 failure = f" With {where}: {why}"
-    if (count := np.count_nonzero(table.statuses)) and options.get("throw", True):
-        _logger.warning("%d of %d cells failed, and are NaN.%s", count, cases.size, failure)
+    if options.get("throw", True):
+        _report(table, failure)
     return table.dataset()
 
 
+def _report(table: Table, first_failure: str) -> None:
+    size = table.cases.size
+    if count := np.count_nonzero(table.statuses):
+        _logger.warning("%d of %d cells failed, and are NaN.%s", count, size, first_failure)
+    if names := table.measures_with_nan():
+        _logger.warning("Some cells ran well, but have NaN in %s.", ", ".join(names))
+
+
 def _gradient_paths(model: Model, swept: Mapping[str, Any], wanted: Any) -> tuple[str, ...]:
-    if isinstance(wanted, bool):
+    if isinstance(wanted, bool | None):
         return tuple(swept) if wanted else ()
     paths = tuple(dict.fromkeys([wanted] if isinstance(wanted, str) else wanted))
     for path in paths:
@@ -125,8 +135,8 @@ def _empty_table(job: Job, cases: Cases) -> Table:
     measures, units = {}, {"time": "s"}
     for name, shape in job.tracing.measures.items():
         inner = [f"{name}_{axis}" for axis in range(len(shape))]
-        if shape and not callable(job.times) and shape[0] == len(job.times):
-            inner[0] = "time"
+        if shape[:1] == (job.tracing.instants,):
+            inner[0] = "instant" if callable(job.times) else "time"
         measures[name] = dict(zip(inner, shape, strict=True))
         if unit := signal_unit(name):
             units[name] = unit

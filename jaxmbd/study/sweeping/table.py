@@ -51,6 +51,11 @@ class Table:
             column[chunk.cells] = values
         self.statuses[chunk.cells] = chunk.statuses
 
+    def measures_with_nan(self) -> list[str]:
+        """In a cell whose run succeeded."""
+        is_ok, columns = self.statuses == Status.OK, zip(self.measures, self._columns, strict=True)
+        return [name for name, column in columns if np.isnan(column)[is_ok].any()]
+
     def dataset(self) -> "xarray.Dataset":
         import xarray
 

@@ -6,10 +6,12 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from jaxmbd.core.conversion import as_float64
 from jaxmbd.core.errors import ModelError
 from jaxmbd.core.quantities import is_traced
-from jaxmbd.core.vectors import Array, Scalar
+from jaxmbd.core.vectors import Array, Scalar, join
 from jaxmbd.parts.drives import Motor
+from jaxmbd.solve.state import State
 from jaxmbd.system.model import Model
 
 _MAX_COUNT = 10_000_000
@@ -32,6 +34,14 @@ def period_of(model: Model, period: Any = None) -> Array:
     if np.ndim(period) or not (is_traced(period) or 0 < period < np.inf):
         raise ModelError(f"A turn must take a positive, finite time, not {period} s.")
     return jnp.asarray(period, float)
+
+
+def times_for(model: Model, times: Any, start: State | None) -> Any:
+    """`times`; or that function of the model, moved to begin where `start` ends."""
+    if not callable(times):
+        return times
+    own = as_float64(times(model), "times")
+    return own if start is None or not own.size else own - own.ravel()[0] + start.time
 
 
 def check_counts(least: int, **counts: Any) -> None:
@@ -61,3 +71,21 @@ class Turns:
             raise ModelError(f"Turns must give from 1 to {_MAX_COUNT:,} times, not {self}.")
         intervals = int(np.ceil(self.count * self.samples - 1e-9))
         return period_of(model, self.period) * np.linspace(0, self.count, intervals + 1)
+
+
+@dataclasses.dataclass(frozen=True)
+class SectionTimes:
+    """The start, and then the time of `phase` in each turn after those that are skipped."""
+
+    turns: int
+    skip: int
+    phase: float
+    period: Any
+
+    def __call__(self, model: Model) -> Array:
+        check_counts(1, turns=self.turns)
+        check_counts(0, skip=self.skip)
+        if not (np.ndim(self.phase) == 0 and np.isfinite(self.phase)):
+            raise ModelError(f"phase must be an angle in radians, not {self.phase!r}.")
+        share = self.phase / (2 * np.pi) % 1 or 1
+        return join([0, self.skip + share + np.arange(self.turns)]) * period_of(model, self.period)
