@@ -165,6 +165,33 @@ def test_unknown_start_is_found(window):
     assert_recovered(fit(data, running=True, window=window), rel=0.06)
 
 
+def test_record_that_contradicts_the_model_is_not_dropped_in_silence():
+    records = [noisy(swing(stiffness=k), seed) for seed, k in enumerate([800, 800, 600])]
+    assert "could not follow 1 of 3 windows" in fit(records, running=True).reason
+
+
+def test_records_may_differ_in_their_noise():
+    assert_recovered(fit([noisy(swing()), noisy(swing(), 1, 4 * NOISE)]))
+
+
+def test_noise_in_a_measured_force_widens_the_intervals():
+    force = 8 * np.sin(17 * TIMES)
+    response = signal.lsim(([1], [2, DAMPING, STIFFNESS]), force, TIMES)[1]
+    model = oscillator(2000, 1, lift=0, push=mb.Actuator("ground", "block", force=0))
+    scores = []
+    for seed in range(5):
+        data = noisy(response, seed).join(noisy(force, seed + 9, 0.15, name="push.force"))
+        result = fit(data, model=model, drives=["push.force"])
+        scores += errors_in_sigmas(result, {K: STIFFNESS, C: DAMPING})
+    assert 0.4 < np.sqrt(np.mean(np.square(scores))) < 1.6
+
+
+def test_coarse_fixed_step_widens_the_intervals_by_its_error():
+    result = fit(noisy(swing(), level=NOISE / 10), step=0.02)
+    assert result.values[K] != pytest.approx(STIFFNESS, rel=1e-3)
+    assert result.intervals[K][0] < STIFFNESS < result.intervals[K][1]
+
+
 def test_sensors_have_their_own_bias_delay_and_filter():
     fine = np.linspace(0, 2, 8001)
     lowpass = signal.bessel(3, 2 * np.pi * 8, analog=True, norm="mag")
@@ -224,6 +251,8 @@ DATA = noisy(swing())
         ({"data": DATA.reset_index()}, "index must be the time"),
         ({"data": [DATA, DATA[::-1]]}, r"data\[1\]: times must be finite and increasing"),
         ({"data": DATA.astype(str)}, "'block.x' must hold finite numbers"),
+        ({"data": DATA.reset_index().iloc[[0, *range(4, 99)]]}, "index must be the time"),
+        ({"data": DATA * 0}, "block.x never changes"),
         ({"data": DATA * np.nan}, "block.x has 0 usable samples"),
         ({"data": DATA.set_axis(["blok.x"], axis=1)}, "Did you mean 'block.x'"),
         ({"data": mb.Record(DATA, {K: 3})}, "set by a record"),

@@ -13,7 +13,7 @@ from jaxmbd.study.fitting.noise import mean_squares, objections, weights_for
 from jaxmbd.study.fitting.records import Window
 from jaxmbd.study.fitting.result import Fit
 from jaxmbd.study.fitting.search import Find, Search
-from jaxmbd.study.fitting.uncertainty import covariance, is_negligible, rivals
+from jaxmbd.study.fitting.uncertainty import covariance, drive_covariance, is_negligible, rivals
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -22,13 +22,22 @@ _ITERATIONS, _PRECISION = 40, 0.003
 _REFINEMENTS = 3
 _SMALL_SHIFT = 0.3  # standard errors
 _OUTLYING = 4  # a window whose mean square is so many times the median counts for less
+_LONG_RECORD = 200  # samples
+_LOST_WINDOWS = 6  # one in so many may be lost to a search for its start
 _HELD_OUT = 0.2
 
 
 def objective_for(experiment: Experiment, found: Evaluation) -> Objective:
-    """With each signal weighted by its own residual."""
+    """With each signal weighted by its own residual, in each record that is long enough."""
     measured = experiment.measured(found.residuals.shape[2])
     weights = weights_for(mean_squares(found.residuals, measured)[0], measured)
+    records = np.array([window.record for window in experiment.windows])
+    for is_own in records == np.unique(records)[:, None]:
+        own = weights_for(
+            mean_squares(found.residuals[:, is_own], measured[is_own])[0], measured[is_own]
+        )
+        is_long = np.count_nonzero(own, axis=(0, 1)) >= _LONG_RECORD
+        weights[is_own] = np.where(is_long, own, weights[is_own])
     counts = np.maximum(np.count_nonzero(weights, axis=(1, 2)), 1)
     levels = np.sum((found.residuals[0] * weights) ** 2, axis=(1, 2)) / counts
     excess = np.maximum(levels / (_OUTLYING * np.median(levels) + 1e-6), 1)
@@ -48,8 +57,9 @@ def polished(experiment: Experiment, find: Find, may_refine: bool) -> tuple[Expe
     for _ in range(1 + (find.found.residuals.shape[-1] > 1 or len(experiment.windows) > 1)):
         find = settled(experiment, find)[0]
     shift = np.zeros(len(experiment.rig.parameters))
+    interval = min(np.median(np.diff(window.times)) for window in experiment.windows)
     for _ in range(_REFINEMENTS):
-        finer = dataclasses.replace(experiment, rig=experiment.rig.refined())
+        finer = dataclasses.replace(experiment, rig=experiment.rig.refined(interval))
         refined, ratio = settled(finer, find)
         if not np.isfinite(ratio):
             break
@@ -80,16 +90,19 @@ def concluded(
     rig, point, measured = experiment.rig, find.point.shared[0], experiment.measured(find.rows)
     objective = objective_for(experiment, find.found)
     notes, reasons = _omissions(search.experiment, experiment, find)
-    misfits = objections(find.found.residuals[0], measured)
+    misfits = objections(find.found.residuals[0] * objective.weights, measured)
     spread, others = np.full((len(point),) * 2, np.nan), find.point.shared[:0]
     if not find.found.jacobian.size:
         notes.append("So many parameters get no intervals, and no check that they are decided.")
     else:
         misfits = {} if is_negligible(objective, find.found) else misfits
         spread = covariance(objective, find.found, not misfits) + np.outer(shift, shift)
+        spread += drive_covariance(objective, find.point, find.found)
         if len(point) and not misfits:
             starts = search.starts(1, False).shared
             others = rivals(objective, find.point, find.found, starts, spread)
+            is_far = np.abs(find.peers - point) > 4 * np.sqrt(np.diag(spread))
+            others = np.vstack([others, find.peers[is_far.any(axis=1)]])
     if misfits:
         reasons.append(
             f"The residual of {', '.join(rig.signals[number] for number in misfits)} is not noise: "
@@ -117,9 +130,18 @@ def _omissions(whole: Experiment, followed: Experiment, find: Find) -> tuple[lis
     """What was left out: as notes where that is harmless, and as reasons where it is not."""
     notes: list[str] = []
     reasons: list[str] = []
-    if lost := len(whole.windows) - len(followed.windows):
-        (reasons if 3 * lost > len(whole.windows) else notes).append(
-            f"No start was found for {lost} of {len(whole.windows)} windows, which were left out."
+    kept = {(window.record, window.times[0]) for window in followed.windows}
+    if lost := [w for w in whole.windows if (w.record, w.times[0]) not in kept]:
+        # Only a journal's place is hard to find. Elsewhere, it is the model that does not hold.
+        freedom, records = whole.rig.freedom, {record for record, _ in kept}
+        is_rare = _LOST_WINDOWS * len(lost) <= len(whole.windows)
+        is_excused = (
+            freedom and any(freedom.plays) and is_rare and {w.record for w in lost} <= records
+        )
+        places = (f"{w.times[0]:.4g} s in record {w.record}" for w in lost[:5])
+        (notes if is_excused else reasons).append(
+            f"The model could not follow {len(lost)} of {len(whole.windows)} windows, which were "
+            f"left out: those from {', '.join(places)}{' and more' * (len(lost) > 5)}."
         )
     if find.rows < followed.rows:
         times = max((window.times for window in followed.windows), key=len)

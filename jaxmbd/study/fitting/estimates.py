@@ -9,12 +9,13 @@ import numpy as np
 
 from jaxmbd.study.fitting.experiment import Experiment
 from jaxmbd.study.fitting.parameters import SPREAD, Parameters
+from jaxmbd.study.fitting.uncertainty import COVERAGE_FACTOR
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-_COVERAGE_FACTOR = 1.96
 _WIDEST = np.log(2)  # an interval that reaches a factor of two either way decides nothing
+_ZERO = 1e-6  # strides
 _ENTANGLED = 0.3  # a correlation
 
 
@@ -76,14 +77,20 @@ def estimates_at(
     parameters, region = experiment.rig.parameters, experiment.region
     errors, labels = np.sqrt(np.diag(covariance)), parameters.labels
     correlations = covariance / np.maximum(np.outer(errors, errors), np.finfo(float).tiny)
-    reached = np.vstack([point + _COVERAGE_FACTOR * np.outer([-1, 1], errors), rivals])
+    reached = np.vstack([point + COVERAGE_FACTOR * np.outer([-1, 1], errors), rivals])
     ends = np.array([reached.min(axis=0), reached.max(axis=0)])
+    # A value that is not searched in logarithms could cross the limit that keeps it positive.
+    has_floor = ~parameters.is_logarithmic & (
+        np.abs(parameters.numbers(region.lower)) < _ZERO * parameters.strides
+    )
+    may_vanish = has_floor & (ends[0] < region.lower) & ~region.touches(point)
+    ends[0] = np.where(has_floor, np.maximum(ends[0], region.lower), ends[0])
     with np.errstate(over="ignore"):
         low, high = (parameters.by_path(parameters.numbers(end)) for end in ends)
     values = parameters.by_path(parameters.numbers(point))
     intervals = {p: (np.minimum(low[p], high[p]), np.maximum(low[p], high[p])) for p in values}
 
-    is_vague = _is_vague(parameters, point, _COVERAGE_FACTOR * errors)
+    is_vague = may_vanish | _is_vague(parameters, point, COVERAGE_FACTOR * errors)
     reasons = [*_entanglements(labels, is_vague, correlations)]
     for number in np.flatnonzero(region.touches(point) & ~is_vague):
         reasons.append(
@@ -91,10 +98,10 @@ def estimates_at(
             f"{parameters.numbers(point)[number]:.4g}. Widen the bounds, or check the model."
         )
     if len(rivals):
-        unsure = np.abs(rivals - point).max(axis=0) > _COVERAGE_FACTOR * errors
+        unsure = np.abs(rivals - point).max(axis=0) > COVERAGE_FACTOR * errors
         reasons.append(
             f"Not identifiable: quite different values of {_listed(labels, unsure)} fit about as "
-            "well, since they change the signals little against the noise."
+            "well. The signals are too noisy, or sampled too slowly, to tell them apart."
         )
     return Estimates(
         {path: _plain(value) for path, value in values.items()},

@@ -19,7 +19,7 @@ from jaxmbd.study.fitting.result import Fit
 from jaxmbd.study.fitting.search import Find, Search
 from jaxmbd.study.fitting.sensor import Sensor
 from jaxmbd.study.fitting.training import trained
-from jaxmbd.study.fitting.uncertainty import influences, rivals
+from jaxmbd.study.fitting.uncertainty import influences, remaining_step, rivals
 from jaxmbd.study.fitting.windows import search_windows
 from jaxmbd.system.model import Model
 
@@ -105,7 +105,11 @@ def identifiability(
     levels = as_float64(list(noise.values()) if isinstance(noise, Mapping) else [], "noise")
     if not (levels.ndim == 1 and len(levels) and (np.isfinite(levels) & (levels > 0)).all()):
         raise ModelError("noise must give each signal a positive level, as {'slider.ax': 2.0}.")
-    blank = pandas.DataFrame(0.0, np.ravel(as_float64(times, "times")), list(noise))
+    times = np.ravel(as_float64(times, "times"))
+    # Any signals will do until the model has given them; these set the scale of a bias.
+    blank = pandas.DataFrame(
+        10 * np.outer(np.cos(np.arange(len(times))), levels), times, list(noise)
+    )
     experiment = planned(model, blank, paths, tied, sensors, (), running, None, options)
     _check_size(experiment)
     truth, rows, random = experiment.guess(), experiment.rows, np.random.default_rng(0)
@@ -134,14 +138,19 @@ def _by_optimiser(search: Search, optimiser: Any, iterations: int) -> Fit:
     if np.isnan(residuals).any():
         raise experiment.failure()
     found = Evaluation(residuals, np.zeros((*residuals.shape, 0)), np.zeros(residuals.shape[:2]))
+    shift = np.zeros(point.shared.size)
     if len(experiment.rig.parameters) <= MAX_JACOBIAN_COLUMNS:
         found = experiment.evaluate(point, experiment.rows)
+        # The optimiser may have stopped short, and the intervals must reach the minimum.
+        shift = remaining_step(conclusion.objective_for(experiment, found), found)
 
     def refit(part: Objective) -> np.ndarray:
         return trained(experiment, experiment.guess(), part.weights > 0, optimiser, iterations)[1]
 
     ahead = conclusion.held_out(conclusion.objective_for(experiment, found), refit)
-    return conclusion.concluded(search, experiment, Find(point, found), 0.0, ahead)
+    return conclusion.concluded(
+        search, experiment, Find(point, found, point.shared[:0]), shift, ahead
+    )
 
 
 def _check_size(experiment: Experiment) -> None:

@@ -3,6 +3,7 @@
 Residuals are by window, row and signal, and zero where `measured` is NaN.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,12 @@ def weights_for(variances: np.ndarray, measured: np.ndarray) -> np.ndarray:
     return np.isfinite(measured) / np.sqrt(variances)
 
 
+def white_level(values: np.ndarray, order: int = 1) -> float:
+    """The deviation of the white noise that would give the usual difference of this order."""
+    usual = np.median(np.abs(np.diff(values, order)))
+    return float(usual / (_QUARTILE * math.sqrt(math.comb(2 * order, order))))
+
+
 def is_white(residuals: np.ndarray, measured: np.ndarray) -> np.ndarray:
     """For each signal, whether it is no larger than the usual change between samples implies."""
     verdicts = []
@@ -33,7 +40,7 @@ def is_white(residuals: np.ndarray, measured: np.ndarray) -> np.ndarray:
         if len(values) < 4:
             verdicts.append(True)
             continue
-        level = np.median(np.abs(np.diff(values))) / (_QUARTILE * np.sqrt(2))
+        level = white_level(values)
         verdicts.append(np.mean(values**2) < level**2 * (1.1 + 7 / np.sqrt(len(values))))
     return np.array(verdicts)
 
@@ -82,12 +89,6 @@ class Noise(NamedTuple):
         level = np.sqrt(np.mean(self.innovations**2))
         padded = np.concatenate([columns[::-1], np.zeros_like(columns)])
         return level * scipy.signal.lfilter([1.0], self.whitener, padded, axis=0)[::-1]
-
-    def correlation_with(self, other: "Noise") -> float:
-        """Between the innovations at equal times."""
-        count = min(len(self.innovations), len(other.innovations))
-        a, b = self.innovations[-count:], other.innovations[-count:]
-        return float(a @ b / (np.linalg.norm(a) * np.linalg.norm(b) or 1))
 
     def objection(self) -> str | None:
         """Why it is not steady noise that soon forgets its past, if it is not."""

@@ -1,5 +1,6 @@
 """The fitted numbers, as coordinates in which a step of one is a bold but sensible change."""
 
+import numbers
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -175,7 +176,7 @@ def _tie(setup: Setup, path: str, tie: Any, fitted: Mapping[str, Any]) -> tuple[
     match tie:
         case str(leader):
             ratio = 1.0
-        case (str(leader), int() | float() as ratio) if np.isfinite(ratio):
+        case (str(leader), numbers.Real() as given) if np.isfinite(ratio := float(given)):
             pass
         case _:
             raise ModelError(f"Tie {path} to a path or to (path, ratio), not to {tie!r}.")

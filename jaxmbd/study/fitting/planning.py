@@ -45,7 +45,12 @@ def planned(
     signals = signals_of(records, drives)
     setup = Setup(model, _checked_sensors(sensors or {}, signals, model))
     windows = cut(records, {name: setup.sensors[name].memory() for name in signals}, window)
-    changes = _changes(model, records, windows, drives)
+    driven = [drive_changes(model, path, records, windows) for path in drives]
+    changes = _changes(model, records, windows, driven)
+    windows = [
+        own._replace(drive_errors={path: d[n][1] for path, d in zip(drives, driven, strict=True)})
+        for n, own in enumerate(windows)
+    ]
     parameters = Parameters.of(setup, paths, tied or {}, _sensor_strides(signals, windows))
     moving = parameters.by_path(parameters.guess)
     for path in moving:
@@ -91,16 +96,15 @@ def _sensor_strides(signals: list[str], windows: list[Window]) -> dict[str, floa
 
 
 def _changes(
-    model: Model, records: list[Record], windows: list[Window], drives: Sequence[str]
+    model: Model, records: list[Record], windows: list[Window], driven: list[Any]
 ) -> list[dict[str, Any]]:
     """For each window, new values for the same paths, checked and converted."""
-    driven = [drive_changes(model, path, records, windows) for path in drives]
     varied = {path: model[path] for record in records for path in record.values}
     changes = []
     for number, window in enumerate(windows):
         own = varied | dict(records[window.record].values)
-        for table in driven:
-            own |= table[number]
+        for drive in driven:
+            own |= drive[number][0]
         with blamed_on(f"data[{window.record}]" if len(records) > 1 else "data"):
             contents = model.replace(own).contents
         changes.append({path: look_up(contents, path) for path in own})

@@ -1,6 +1,7 @@
 """Measurements, checked and cut into the windows that are each simulated by one run."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -27,6 +28,7 @@ class Window(NamedTuple):
     record: int
     times: np.ndarray
     measured: np.ndarray  # one column for each signal, with NaN where there is nothing to fit
+    drive_errors: Mapping[str, np.ndarray] = {}  # by path, some that its table's values may have
 
 
 def checked_records(data: Any) -> list[Record]:
@@ -77,6 +79,9 @@ def cut(
                 f"{signal} has {count} usable samples, and a fit needs {_LEAST_SAMPLES}. Those "
                 "within a sensor's delay and settling time of a start are not used."
             )
+    ranges = np.concatenate([window.measured for window in windows])
+    for signal in itertools.compress(blind_times, np.nanmin(ranges, 0) == np.nanmax(ranges, 0)):
+        raise ModelError(f"{signal} never changes, as if its sensor were dead. Leave it out.")
     return windows
 
 
@@ -100,8 +105,8 @@ def _checked_table(table: Any) -> "DataFrame":
             "give a DataFrame indexed by time, as mb.read_measurements returns, "
             f"not a {type(table).__name__}."
         )
-    if isinstance(table.index, pandas.RangeIndex) or table.index.dtype.kind not in "iuf":
-        raise ModelError("its index must be the time in seconds. Use set_index.")
+    if table.index.dtype.kind != "f":  # whole numbers are more often row numbers than seconds
+        raise ModelError("its index must be the time in seconds, as floats. Use set_index.")
     if table.columns.has_duplicates:
         raise ModelError(f"it has two columns {table.columns[table.columns.duplicated()][0]!r}.")
     if len(table) < _LEAST_SAMPLES:

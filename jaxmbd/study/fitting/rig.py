@@ -109,10 +109,12 @@ class Rig(eqx.Module):
     def local_size(self) -> int:
         return 0 if self.freedom is None else self.freedom.size
 
-    def refined(self) -> "Rig":
-        """With about a tenth of the numerical error."""
+    def refined(self, interval: float) -> "Rig":
+        """With about a tenth of the numerical error. No step is longer than a sample `interval`."""
         if (tolerance := self.settings.tolerance) is None:
-            return self._with_option("step", np.asarray(self.settings.step) / 3)
+            return self._with_option(
+                "step", np.minimum(np.asarray(self.settings.step), interval) / 3
+            )
         return self._with_option("tolerance", np.maximum(tolerance / 10, 1e-14))
 
     def roughened(self) -> "Rig":

@@ -15,7 +15,7 @@ from jaxmbd.study.fitting.descent import Objective, descend
 from jaxmbd.study.fitting.experiment import Evaluation, Experiment, Points
 from jaxmbd.study.fitting.noise import is_white, mean_squares, objections, weights_for
 from jaxmbd.study.fitting.parameters import SPREAD
-from jaxmbd.study.fitting.uncertainty import is_negligible
+from jaxmbd.study.fitting.uncertainty import RIVAL_CHI_SQUARE, is_negligible
 
 STARTS = 16
 _LEAST_ROWS, _SURVEYED_ROWS = 64, 2000
@@ -29,6 +29,7 @@ _HOPEFUL = 4  # times the least cost
 _SAME = 0.02  # strides
 # Where a signal changes this many times faster than a parameter, the solver's own error shows.
 _CHAOS = 1e4
+_BEYOND_POWERS = 100  # a sum of squares grows by less in a doubled time if phases merely drift
 
 
 class Find(NamedTuple):
@@ -36,6 +37,7 @@ class Find(NamedTuple):
 
     point: Points
     found: Evaluation
+    peers: np.ndarray  # the parameters of other points that fit as well
     is_chaotic: bool = False  # whether that is why it follows no more of them
 
     @property
@@ -146,7 +148,9 @@ class Search:
             shares = variances / np.array([earlier, experiment.variances])
             if find is not None and (np.log(shares).mean(axis=1) > np.log([4, 1 / 4])).all():
                 return find  # it has lost track
-            find = Find(points.take([0]), found.take([0]))
+            costs = objective.quadratic(found).cost
+            is_peer = costs[1:] < costs[0] * (1 + RIVAL_CHI_SQUARE / objective.samples)
+            find = Find(points.take([0]), found.take([0]), points.shared[1:][is_peer])
             if rows == experiment.rows or self._is_beaten(find, rival):
                 return find
             rows *= 2
@@ -187,7 +191,9 @@ class Search:
         """How many rows of the first point come before chaos."""
         sensitivities = np.nan_to_num(found.jacobian[0]) ** 2 / self.experiment.variances[:, None]
         sums = np.cumsum(sensitivities.max(axis=(2, 3)), axis=1)
-        return int(np.sum(np.median(sums, axis=0) < _CHAOS**2 * _LEAST_ROWS))
+        sums = np.median(sums, axis=0)
+        is_exponential = sums > _BEYOND_POWERS * sums[np.arange(len(sums)) // 2]
+        return int(np.argmax([*(is_exponential & (sums > _CHAOS**2 * _LEAST_ROWS)), True]))
 
     def _is_beaten(self, find: Find, rival: Find | None) -> bool:
         if rival is None or rival.rows < find.rows:

@@ -4,18 +4,22 @@ import dataclasses
 import itertools
 
 import numpy as np
+import scipy
 
+from jaxmbd.laws.time_signals import Table
 from jaxmbd.study.fitting.descent import Objective, descend
+from jaxmbd.study.fitting.drives import DRAWS
 from jaxmbd.study.fitting.experiment import Evaluation, Points
 from jaxmbd.study.fitting.noise import Noise, mean_squares
 
+COVERAGE_FACTOR = 1.96  # standard errors in half of a 95 % interval
 _SINGULAR = 1e-9  # against the largest singular value
 _LEAST_WINDOWS = 5  # for their scatter to mean something
 # A residual of this share of the signal, which could not move any coordinate by more than this.
 _NEGLIGIBLE_SIZE, _NEGLIGIBLE_SHIFT = 3e-3, 1e-2
 _CONTRAST = 6  # wrong guesses that misfit so many times worse cannot pass for right ones
 _PROBED_SAMPLES = 20_000
-_RIVAL_COST, _RIVAL_CHI_SQUARE = 1.5, 15
+_RIVAL_COST, RIVAL_CHI_SQUARE = 1.5, 15
 
 
 def influences(objective: Objective, found: Evaluation) -> np.ndarray:
@@ -33,17 +37,23 @@ def influences(objective: Objective, found: Evaluation) -> np.ndarray:
 def covariance(objective: Objective, found: Evaluation, is_noise: bool) -> np.ndarray:
     """Of the coordinates, with the residual's own correlation in time and between signals."""
     influence, residuals = influences(objective, found), found.residuals[0] * objective.weights
-    masks = np.moveaxis(objective.weights > 0, -1, 0)
-    columns = [column for column, mask in enumerate(masks) if mask.sum() > 3]
-    noises = {c: Noise.of(residuals[..., c][masks[c]]) for c in columns}
-    factors = {c: noises[c].coloured(influence[:, :, c][masks[c]]) for c in columns}
-    total = np.zeros(influence.shape[-1:] * 2)
-    for a, b in itertools.product(columns, repeat=2):
-        if np.array_equal(masks[a], masks[b]):
-            total += noises[a].correlation_with(noises[b]) * factors[a].T @ factors[b]
+    masks, size = np.moveaxis(objective.weights > 0, -1, 0), influence.shape[-1]
+    total, parts = np.zeros((size, size)), []
+    for column, mask in enumerate(masks):
+        if (count := mask.sum()) > 3:
+            noise = Noise.of(residuals[..., column][mask])
+            earlier, own = np.split(noise.coloured(influence[:, :, column][mask]), 2)
+            total += earlier.T @ earlier
+            factors, innovations = np.zeros((mask.size, size)), np.zeros(mask.size)
+            factors[mask.ravel()] = own
+            innovations[np.flatnonzero(mask)[count - len(noise.innovations) :]] = noise.innovations
+            parts.append((factors, innovations))
+    for (factors, a), (other_factors, b) in itertools.product(parts, repeat=2):
+        common = np.linalg.norm(a[b != 0]) * np.linalg.norm(b[a != 0])
+        total += a @ b / (common or 1) * factors.T @ other_factors
     windows, samples = len(residuals), masks.sum()
-    unknowns = influence.shape[-1] + windows * objective.experiment.rig.local_size
-    total *= samples / max(samples - unknowns, 1)
+    freedoms = max(samples - size - windows * objective.experiment.rig.local_size, 1)
+    total *= samples / freedoms * (scipy.special.stdtrit(freedoms, 0.975) / COVERAGE_FACTOR) ** 2
     if not is_noise and windows >= _LEAST_WINDOWS:
         pulls = np.einsum("wrsp,wrs->wp", influence, residuals)
         scatter = np.sum(pulls**2, axis=0) * windows / (windows - 3)  # as Student's t widens it
@@ -52,6 +62,31 @@ def covariance(objective: Objective, found: Evaluation, is_noise: bool) -> np.nd
     # A direction with no effect at all stays undecided, even if the residual vanishes.
     unit = np.einsum("wrsp,wrsq->pq", influence, influence)
     return total + unit * 1e-6 * (np.mean(residuals**2) < 1e-6)
+
+
+def drive_covariance(objective: Objective, point: Points, found: Evaluation) -> np.ndarray:
+    """What the noise in the measured drives adds, from runs with more such noise."""
+    experiment, influence, shifts = objective.experiment, influences(objective, found), []
+    size = np.linalg.norm(found.residuals[0] * objective.weights)
+    for draw in range(DRAWS if experiment.windows[0].drive_errors else 0):
+        changes = [
+            own | {p: Table(own[p].times, own[p].values + e[:, draw]) for p, e in errors.items()}
+            for own, (*_, errors) in zip(experiment.changes, experiment.windows, strict=True)
+        ]
+        disturbed = dataclasses.replace(experiment, changes=changes).evaluate(point, objective.rows)
+        change = (disturbed.residuals - found.residuals)[0] * objective.weights
+        # A rough drive looks like noise, but real noise cannot leave more than the residual.
+        if np.isfinite(change).all():
+            change *= size / np.max([np.linalg.norm(change), size, 1e-300])
+            shifts.append(np.einsum("wrsp,wrs->p", influence, change))
+    table = np.reshape(shifts, (len(shifts), influence.shape[-1]))
+    return table.T @ table / max(len(shifts) - 2, 1)
+
+
+def remaining_step(objective: Objective, found: Evaluation) -> np.ndarray:
+    """To the minimum, by Gauss and Newton."""
+    residuals = found.residuals[0] * objective.weights
+    return -np.einsum("wrsp,wrs->p", influences(objective, found), residuals)
 
 
 def is_negligible(objective: Objective, found: Evaluation) -> bool:
@@ -85,5 +120,5 @@ def rivals(
     costs = objective.quadratic(tried).cost
     is_far = (np.abs(points.shared - best.shared) > 4 * errors).any(axis=1)
     is_dominant = is_far.mean() <= 0.5
-    allowed = 1 + _RIVAL_CHI_SQUARE / objective.samples if is_dominant else _RIVAL_COST
+    allowed = 1 + RIVAL_CHI_SQUARE / objective.samples if is_dominant else _RIVAL_COST
     return points.shared[is_far & (costs < allowed * cost)]
