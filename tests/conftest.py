@@ -4,11 +4,27 @@ import jax
 import matplotlib
 import pytest
 
-import jaxmbd  # noqa: F401  (it turns on 64-bit mode)
+from jaxmbd.kernel import machine
 
 matplotlib.use("agg")
 # Nearly all of the suite's time is compilation, and what runs on XLA here is short.
 jax.config.update("jax_disable_most_optimizations", True)
+
+
+jax.config.update("jax_traceback_in_locations_limit", 0)
+# These compile much and run little. The kernel rounds alike at any level; the rest use its own.
+COMPILE_BOUND = """
+    benchmarks contact continuation contract derivatives failures film_and_wear friction_laws
+    ideal_joints loose_joints manual normal_laws parts reports spatial statics
+"""
+LONG_RUNS = "README example_recovers fitting.md million network_friction preload sweeps.md"
+
+
+@pytest.fixture(autouse=True)
+def quick_code_generation(request, monkeypatch):
+    is_long = any(word in request.node.name for word in LONG_RUNS.split())
+    if request.path.stem.removeprefix("test_") in COMPILE_BOUND.split() and not is_long:
+        monkeypatch.setattr(machine, "OPTIMISATION", 0)
 
 
 @pytest.fixture(autouse=True)

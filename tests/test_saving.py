@@ -75,11 +75,14 @@ def hanging_bar():
     )
 
 
+OUTSIDE = ("jaxmbd.solve.", "jaxmbd.study.")  # options and sensors, which no model holds
+
+
 def test_stored_files_use_every_public_part_and_law():
     exported = {name: getattr(mb, name) for name in mb.__all__}
     public = {n for n, k in exported.items() if isinstance(k, type) and issubclass(k, Component)}
     public -= {"NormalLaw", "FrictionLaw"}
-    public -= {name for name in public if exported[name].__module__.startswith("jaxmbd.solve.")}
+    public -= {name for name in public if exported[name].__module__.startswith(OUTSIDE)}
     assert set(built_in_types()) == public
     stored = {type(node).__name__ for f in STORED.iterdir() for _, node in walk(load(f).contents)}
     assert public - stored == {"Material"}  # it gives a stiffness, and is not in a model itself

@@ -42,10 +42,11 @@ def built_in_types() -> dict[str, type]:
 
 
 def is_built_in(kind: type) -> bool:
-    """The solver's options are components too, but no model holds them."""
+    """The solver's options and a fit's sensors are components too, but no model holds them."""
     is_ours = issubclass(kind, Component) and kind.__module__.startswith("jaxmbd.")
     is_hidden = kind.__name__.startswith("_") or inspect.isabstract(kind) or kind in _BASES
-    return is_ours and not is_hidden and not kind.__module__.startswith("jaxmbd.solve.")
+    is_outside = kind.__module__.startswith(("jaxmbd.solve.", "jaxmbd.study."))
+    return is_ours and not is_hidden and not is_outside
 
 
 def type_name(kind: type) -> str:

@@ -14,6 +14,7 @@ import numpy as np
 from jaxmbd.kernel.flow import Buffer, Procedure, live_items
 from jaxmbd.kernel.llvm_ir import print_module
 
+OPTIMISATION = 2  # LLVM's level
 _CACHE_LINE = 64
 _MAX_GROUPS_PER_TASK = 256  # bounds the address table, and keeps the threads evenly loaded
 _ENTRY_TYPE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
@@ -102,12 +103,14 @@ def _compile(source: str) -> llvm.ExecutionEngine:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     machine = llvm.Target.from_default_triple().create_target_machine(
-        cpu=llvm.get_host_cpu_name(), features=llvm.get_host_cpu_features().flatten(), opt=2
+        cpu=llvm.get_host_cpu_name(),
+        features=llvm.get_host_cpu_features().flatten(),
+        opt=OPTIMISATION,
     )
     module = llvm.parse_assembly(source)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
-    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options = llvm.create_pipeline_tuning_options(speed_level=OPTIMISATION)
     options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
     passes = llvm.create_pass_builder(machine, options)
     passes.getModulePassManager().run(module, passes)
