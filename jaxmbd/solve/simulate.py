@@ -1,12 +1,12 @@
 """`simulate`: check the request, run the time loop, and report a failure."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from jaxmbd.core.conversion import as_float64
-from jaxmbd.core.errors import ModelError
+from jaxmbd.core.errors import ModelError, unknown_name
 from jaxmbd.core.quantities import is_traced
 from jaxmbd.core.vectors import Scalar
 from jaxmbd.kernel.program import Backend
@@ -75,6 +75,14 @@ def simulate(
     if throw and is_plain_call():
         run.raise_if_failed()
     return run
+
+
+def with_defaults(options: Mapping[str, Any], without: Collection[str] = ()) -> dict[str, Any]:
+    """All the options of `simulate` but those that a caller goes `without`. Others are refused."""
+    known = {name: x for name, x in (simulate.__kwdefaults__ or {}).items() if name not in without}
+    for name in options.keys() - known:
+        raise unknown_name("There is no solver option", name, known)
+    return known | dict(options)
 
 
 def _check_start(start: State | None, times: Any) -> None:

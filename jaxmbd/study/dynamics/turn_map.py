@@ -9,11 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxmbd.core.errors import unknown_name
 from jaxmbd.core.paths import with_children
 from jaxmbd.core.vectors import Array, Scalar, join, split
 from jaxmbd.solve.scales import Scales
-from jaxmbd.solve.simulate import simulate
+from jaxmbd.solve.simulate import simulate, with_defaults
 from jaxmbd.solve.state import State, check_model_and_start
 from jaxmbd.solve.stillness import highest_frequency
 from jaxmbd.study.turns import check_counts, period_of
@@ -55,15 +54,13 @@ class TurnMap(eqx.Module):
         """The map, and the state after `skip` turns."""
         check_model_and_start(model, start := options.get("start"))
         check_counts(0, skip=skip)
-        known = (simulate.__kwdefaults__ or {}).keys() - {"peaks", "throw"}
-        for name in options.keys() - known:
-            raise unknown_name("There is no solver option", name, known)
+        options = with_defaults(options, without=("peaks", "throw"))
         period = period_of(model, period)
         times = getattr(start, "time", 0) + period * np.unique([0, skip])
         limit = {"max_step": period / _LEAST_STEPS} if _chooses_steps(options) else {}
         state = simulate(model, times, **{**options, **limit}).final
         own = {name: x for name, x in options.items() if name not in ("start", "backend")}
-        return cls(model, period, own, options.get("backend")), _without_history(state)
+        return cls(model, period, own, options["backend"]), _without_history(state)
 
     def sizes(self, state: State) -> Sizes:
         motion = state._motion
@@ -117,7 +114,7 @@ class TurnMap(eqx.Module):
 
 
 def _chooses_steps(options: Mapping[str, Any]) -> bool:
-    return options.get("step") is None and options.get("max_step") is None
+    return options["step"] is None and options["max_step"] is None
 
 
 def _without_history(state: State) -> State:

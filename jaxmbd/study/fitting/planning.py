@@ -12,7 +12,7 @@ from jaxmbd.core.paths import look_up
 from jaxmbd.core.quantities import is_traced, raise_if_invalid
 from jaxmbd.kernel.tracing import is_plain_call
 from jaxmbd.solve.settings import Settings
-from jaxmbd.solve.simulate import simulate
+from jaxmbd.solve.simulate import with_defaults
 from jaxmbd.solve.state import check_model_and_start
 from jaxmbd.study.fitting.drives import drive_changes
 from jaxmbd.study.fitting.experiment import Experiment
@@ -23,8 +23,6 @@ from jaxmbd.study.fitting.rig import Rig
 from jaxmbd.study.fitting.sensor import Sensor
 from jaxmbd.study.fitting.starts import Freedom
 from jaxmbd.system.model import Model
-
-_OPTIONS = ("method", "constraints", "step", "tolerance", "max_step", "max_steps", "max_iterations")
 
 
 def planned(
@@ -66,7 +64,9 @@ def planned(
         name if f"{name}.delay" in moving else float(setup.sensors[name].delay) for name in signals
     ]
     clocks = tuple(signals[delays.index(delay)] for delay in delays)
-    settings, backend = _settings(options, setup), options.get("backend")
+    options = with_defaults(options, without=("start", "peaks", "throw"))
+    backend = options.pop("backend")
+    settings = _settings(options, setup)
     rig = Rig(setup, parameters, settings, tuple(signals), clocks, freedom, backend)
     return Experiment(rig, Region.of(setup, parameters), windows, changes)
 
@@ -88,7 +88,7 @@ def _sensor_strides(signals: list[str], windows: list[Window]) -> dict[str, floa
     strides: dict[str, float] = {}
     for name, spread in zip(signals, spreads, strict=True):
         strides |= {
-            f"{name}.bias": spread / 10 or 1,
+            f"{name}.bias": spread / 10,
             f"{name}.delay": interval,
             f"{name}.gain": 0.1,
         }
@@ -117,10 +117,7 @@ def _changes(
 
 
 def _settings(options: Mapping[str, Any], setup: Setup) -> Settings:
-    for name in options.keys() - {*_OPTIONS, "backend"}:
-        raise unknown_name("A fit has no solver option", name, [*_OPTIONS, "backend"])
-    chosen = {**(simulate.__kwdefaults__ or {}), **options}
-    settings = Settings.checked(setup.model.space, **{name: chosen[name] for name in _OPTIONS})
+    settings = Settings.checked(setup.model.space, **options)
     for name, sensor in setup.sensors.items():
         if settings.step is not None and settings.step > sensor.longest_step():
             raise ModelError(f"The filter of {name} needs a step of {sensor.longest_step():g} s.")

@@ -66,9 +66,12 @@ def covariance(objective: Objective, found: Evaluation, is_noise: bool) -> np.nd
 
 def drive_covariance(objective: Objective, point: Points, found: Evaluation) -> np.ndarray:
     """What the noise in the measured drives adds, from runs with more such noise."""
-    experiment, influence, shifts = objective.experiment, influences(objective, found), []
+    experiment, shifts = objective.experiment, []
+    if not experiment.windows[0].drive_errors:
+        return np.zeros((len(experiment.rig.parameters),) * 2)
+    influence = influences(objective, found)
     size = np.linalg.norm(found.residuals[0] * objective.weights)
-    for draw in range(DRAWS if experiment.windows[0].drive_errors else 0):
+    for draw in range(DRAWS):
         changes = [
             own | {p: Table(own[p].times, own[p].values + e[:, draw]) for p, e in errors.items()}
             for own, (*_, errors) in zip(experiment.changes, experiment.windows, strict=True)

@@ -10,14 +10,14 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from jaxmbd.core.errors import ModelError, unknown_name
+from jaxmbd.core.errors import ModelError
 from jaxmbd.core.paths import entry_labels
 from jaxmbd.core.quantities import declaration_at, is_traced
 from jaxmbd.core.units import signal_unit
 from jaxmbd.kernel.machine import simd_lanes, usable_cores
 from jaxmbd.kernel.tracing import is_plain_call
 from jaxmbd.solve.run import Run
-from jaxmbd.solve.simulate import simulate
+from jaxmbd.solve.simulate import with_defaults
 from jaxmbd.solve.state import check_model_and_start
 from jaxmbd.solve.status import Status
 from jaxmbd.study.sweeping.cases import Cases
@@ -71,11 +71,10 @@ def sweep(
     check_model_and_start(model, options.get("start"))
     if not is_plain_call() or is_traced(model):
         raise ModelError("A sweep cannot run under a JAX transform. It has gradients=True.")
-    for name in options.keys() - (known := simulate.__kwdefaults__ or {}):
-        raise unknown_name("A sweep has no solver option", name, known)
+    options = with_defaults(options)
     if not (measure is None or callable(measure)):
         raise ModelError("measure must be a function of a run, as lambda run: {'peak': ...}.")
-    peaks = options.get("peaks", ())
+    peaks = options["peaks"]
     options["peaks"] = [peaks] if isinstance(peaks, str) else sorted(peaks)  # a set has no order
     cases = Cases.of(model, values)
     example = {path: np.zeros_like(value) for path, value in cases.at(0).items()}
@@ -107,7 +106,7 @@ def sweep(
                 where = ", ".join(f"{path} = {x}" for path, x in cases.at(cells[first]).items())
                 why = job.tracing.names.explain(jax.tree.map(lambda x, i=first: x[i], endings))
                 failure = f" With {where}: {why}"
-    if options.get("throw", True):
+    if options["throw"]:
         _report(table, failure)
     return table.dataset()
 
