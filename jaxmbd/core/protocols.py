@@ -94,7 +94,20 @@ class Body(Component):
         """Mass times acceleration, with the gyroscopic terms."""
 
     @abc.abstractmethod
-    def potential_energy(self, position: Array, gravity: Array, space: Space) -> Array: ...
+    def potential_energy(self, position: Array, gravity: Array, space: Space) -> Array:
+        """Of gravity, and of the body's own strain."""
+
+    def damping_power(self, position: Array, velocity: Array, space: Space) -> Scalar:
+        """The rate at which its material dissipates energy. It is quadratic in `velocity`."""
+        return 0.0
+
+    def stiffened(self, space: Space) -> "Body":
+        """A rigid body with the same markers, inertia and starting values, for assembly."""
+        return self
+
+    def unstrained(self, rigid_position: Array, space: Space) -> Array:
+        """Its position at rest in the place where its `stiffened` twin is."""
+        return rigid_position
 
     @abc.abstractmethod
     def is_angular(self, space: Space) -> list[bool]:

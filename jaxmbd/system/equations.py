@@ -278,6 +278,10 @@ class System(eqx.Module):
         bodies = model.bodies.items()
         return join([b.potential_energy(pieces[n], gravity, model.space) for n, b in bodies]).sum()
 
+    def damping_powers(self, position: Array, velocity: Array) -> Array:
+        """One for each body."""
+        return self._over_bodies("damping_power", position, velocity)
+
     def _responses(
         self, offsets: Any, twists: Any, motion: Motion, time: Array
     ) -> dict[str, Response]:
@@ -310,6 +314,7 @@ class System(eqx.Module):
         def rates(velocity: Array) -> Any:
             connection_rates, geometry = self.kinematics(position, velocity, time)
             power = self.moving(self.potential_energy, position, velocity)[1]
+            power += self.damping_powers(position, velocity).sum() / 2  # Rayleigh's function
             return (*connection_rates, power), geometry
 
         (twists, velocity_errors, _), pull, (offsets, errors) = jax.vjp(
