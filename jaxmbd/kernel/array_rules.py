@@ -160,13 +160,16 @@ def _reduction_rule(combine: Callable[[Node, Node], Node], empty: float) -> Rule
     return rule
 
 
-def _position_rule(beats: Callable[[Node, Node], Node]) -> Rule:
-    """`argmax` or `argmin`: the first best element wins, and a NaN beats every number."""
+def is_better(beats: Callable[[Node, Node], Node], x: Node, best: Node) -> Node:
+    """For `argmax` and `argmin`, the first best element wins, and a NaN beats every number."""
+    return beats(x, best) | (equal(best, best) & ~equal(x, x))
 
+
+def _position_rule(beats: Callable[[Node, Node], Node]) -> Rule:
     def position(line: Nodes, dtype: np.dtype) -> Nodes:
         best, place = line[0], graph.constant(0, dtype)
         for number, x in enumerate(line[1:], start=1):
-            better = beats(x, best) | (equal(best, best) & ~equal(x, x))
+            better = is_better(beats, x, best)
             best, place = select(better, x, best), select(better, place.like(number), place)
         return as_nodes(place)
 
@@ -219,7 +222,15 @@ def _pad(result: Any, x: Nodes, filler: Nodes, padding_config: Any) -> Nodes:
     return x
 
 
-ARRAY_RULES: dict[str, Rule] = {
+REDUCTIONS: dict[str, tuple[Callable[[Node, Node], Node], float]] = {
+    "reduce_sum": (graph.add, 0),
+    "reduce_prod": (graph.multiply, 1),
+    "reduce_max": (graph.maximum, -math.inf),
+    "reduce_min": (graph.minimum, math.inf),
+    "reduce_and": (operator.and_, True),
+    "reduce_or": (operator.or_, False),
+}
+ELEMENTWISE: dict[str, Rule] = {
     **{name: _elementwise_rule(function) for name, function in _SCALAR_RULES.items()},
     "integer_pow": lambda result, x, y: elementwise(lambda base: _integer_power(base, y), x),
     "add": _add,
@@ -229,13 +240,11 @@ ARRAY_RULES: dict[str, Rule] = {
     "round": _round,
     "convert_element_type": _convert,
     "bitcast_convert_type": _bitcast,
+}
+ARRAY_RULES: dict[str, Rule] = {
+    **ELEMENTWISE,
+    **{name: _reduction_rule(*reduction) for name, reduction in REDUCTIONS.items()},
     "empty2": lambda result, **_: constants(0, result.dtype),  # a value that is never used
-    "reduce_sum": _reduction_rule(graph.add, 0),
-    "reduce_prod": _reduction_rule(graph.multiply, 1),
-    "reduce_max": _reduction_rule(graph.maximum, -math.inf),
-    "reduce_min": _reduction_rule(graph.minimum, math.inf),
-    "reduce_and": _reduction_rule(operator.and_, True),
-    "reduce_or": _reduction_rule(operator.or_, False),
     "argmax": _position_rule(operator.gt),
     "argmin": _position_rule(operator.lt),
     "cumsum": _cumulative_sum,

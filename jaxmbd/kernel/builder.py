@@ -1,4 +1,4 @@
-"""Arrays while a program is being folded: either a NumPy array of nodes, or a place in memory.
+"""Arrays while a program is being folded: nodes, a place in memory, or one row of a long array.
 
 Inputs, constants and the stacked outputs of a scan are read-only memory. An array made by
 ``lax.empty`` is memory that is updated in place, so each version of it may be used only until its
@@ -31,9 +31,27 @@ class Stored:
     buffer: Buffer
     shape: tuple[int, ...]
     version: int = 0
+    base: Node = START
 
 
-Value = Nodes | Stored
+@dataclass(frozen=True, eq=False)
+class Long:
+    """`count` rows along `axis`, of which `nodes` holds the one at `graph.ROW`."""
+
+    nodes: Nodes
+    axis: int
+    count: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*self.nodes.shape[: self.axis], self.count, *self.nodes.shape[self.axis + 1 :])
+
+    @property
+    def varies(self) -> bool:
+        return any(node.varies for node in self.nodes.flat)
+
+
+Value = Nodes | Stored | Long
 
 
 def as_nodes(nodes: Any, shape: Sequence[int] | None = None) -> Nodes:
@@ -57,6 +75,8 @@ class Builder:
     def __init__(self) -> None:
         self.entry = Block()  # fixed elements of the inputs are loaded once, ahead of every loop
         self.block = Block()
+        self.open_blocks = {self.block}  # it and those round it
+        self._literals: dict[tuple[np.dtype, bytes], Buffer] = {}
         self._input_elements: dict[Buffer, dict[int, Node]] = {}
         self._versions: dict[Buffer, int] = {}
         self._owners: dict[Buffer, Block] = {}  # the one block that may update a buffer in place
@@ -65,9 +85,11 @@ class Builder:
         self.block.statements.append(statement)
 
     @contextmanager
-    def nested(self) -> Iterator[Block]:
-        outer, self.block = self.block, Block()
+    def nested(self, block: Block | None = None) -> Iterator[Block]:
+        outer, self.block = self.block, block or Block()
+        self.open_blocks.add(self.block)
         yield self.block
+        self.open_blocks.remove(self.block)
         self.block = outer
 
     def input(self, shape: tuple[int, ...], dtype: np.dtype) -> Stored:
@@ -79,7 +101,8 @@ class Builder:
         if np.ndim(data) == 0:
             return as_nodes(constant(data, dtype))
         array = np.array(data, dtype, order="C")
-        return Stored(Buffer(array.dtype, array.size, array.ravel()), array.shape)
+        fresh = Buffer(array.dtype, array.size, array.ravel())
+        return Stored(self._literals.setdefault((array.dtype, array.tobytes()), fresh), array.shape)
 
     def scratch(self, shape: tuple[int, ...], dtype: np.dtype) -> Stored:
         if not isinstance(dtype, np.dtype):
@@ -88,6 +111,9 @@ class Builder:
 
     def is_updatable(self, value: Value) -> bool:
         return isinstance(value, Stored) and self._owners.get(value.buffer) is self.block
+
+    def is_mutable(self, value: Value) -> bool:
+        return isinstance(value, Stored) and value.buffer in self._owners
 
     def claim(self, stored: Stored) -> Stored:
         """Let the current block update `stored` in place, and retire its earlier versions."""
@@ -101,22 +127,16 @@ class Builder:
 
     def registers(self, value: Value) -> Nodes:
         if not isinstance(value, Stored):
-            return value
+            return as_nodes(value)
         check_size(value.shape)
-        return self.read(value, START, np.arange(value.buffer.size).reshape(value.shape))
-
-    def spill(self, value: Value, dtype: np.dtype) -> Stored:
-        """A copy of `value` in memory of its own."""
-        stored = self.scratch(value.shape, dtype)
-        self.store(stored, START, np.arange(stored.buffer.size), self.registers(value))
-        return stored
+        return self.read(value, START, np.arange(math.prod(value.shape)).reshape(value.shape))
 
     def read(self, value: Value, base: Node, offsets: NDArray[np.integer]) -> Nodes:
         """The flat elements ``base + offsets``. `value` is in memory unless `base` is constant."""
         if not isinstance(value, Stored):
-            return as_nodes(value.ravel()[base.value + offsets])
+            return as_nodes(as_nodes(value).ravel()[base.value + offsets])
         self.check_current(value)
-        buffer = value.buffer
+        buffer, base = value.buffer, value.base + base
         if base.value is not None and buffer.data is not None:
             return constants(buffer.data[base.value + offsets], buffer.dtype)
         if base.value is not None and buffer in self._input_elements:
@@ -136,7 +156,8 @@ class Builder:
     ) -> None:
         self.check_current(stored)
         if offsets.size:
-            self.append(Store(stored.buffer, base, offsets.ravel().tolist(), [*values.flat], when))
+            places = offsets.ravel().tolist()
+            self.append(Store(stored.buffer, stored.base + base, places, [*values.flat], when))
 
     def _input_element(self, buffer: Buffer, place: int) -> Node:
         loaded = self._input_elements[buffer]

@@ -80,6 +80,7 @@ class Procedure:
     inputs: Sequence[Buffer]
     outputs: Sequence[Buffer]
     body: Block
+    has_rows: bool = False  # whether it is mostly loops over long arrays
 
 
 def live_items(body: Block, outputs: Iterable[Buffer]) -> set[Item]:

@@ -3,7 +3,8 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -12,10 +13,13 @@ from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 
 from jaxmbd.kernel import graph
 from jaxmbd.kernel.array_rules import ARRAY_RULES
-from jaxmbd.kernel.builder import START, Builder, Stored, Value, as_nodes, check_size
+from jaxmbd.kernel.builder import START, Long, Stored, Value, as_nodes, check_size
 from jaxmbd.kernel.flow import Block, Branch, Buffer, Loop, Procedure
 from jaxmbd.kernel.graph import Node, UnsupportedError
 from jaxmbd.kernel.index_rules import INDEX_RULES
+from jaxmbd.kernel.long_rules import apply_to_long
+from jaxmbd.kernel.row_loops import LoopingBuilder as Builder
+from jaxmbd.kernel.row_loops import strides_of
 
 # Primitives that only wrap another jaxpr, and the parameter that holds it.
 _CALLS = {
@@ -44,7 +48,7 @@ def fold(jaxpr: ClosedJaxpr) -> Procedure:
                 continue
         outputs.append(builder.spill(value, kind.dtype).buffer)
     body = Block(builder.entry.statements + builder.block.statements)
-    return Procedure([stored.buffer for stored in inputs], outputs, body)
+    return Procedure([stored.buffer for stored in inputs], outputs, body, builder.has_rows)
 
 
 def _evaluate(builder: Builder, closed: Any, arguments: Sequence[Value]) -> list[Value]:
@@ -76,11 +80,48 @@ def _apply(builder: Builder, equation: JaxprEqn, operands: list[Value]) -> list[
     result: Any = equation.outvars[0].aval
     if name == "convert_element_type" and result.dtype == _kinds(equation.invars)[0].dtype:
         return operands  # only a weak type changes, so a large table can stay in memory
-    if name in INDEX_RULES:
-        return [INDEX_RULES[name](builder, result, *operands, **parameters)]
-    check_size(result.shape)
-    results = ARRAY_RULES[name](result, *map(builder.registers, operands), **parameters)
+    if all(builder.long_axis(x) is None for x in (*operands, result)):
+        return _apply_rule(builder, equation, operands)
+    if any(map(builder.is_mutable, operands)):
+        # What is read lazily would see later updates.
+        results = _apply_rule(builder, equation, operands)
+        return [builder.in_memory(x) if isinstance(x, Long) else x for x in results]
+    if name == "empty":
+        return _apply_rule(builder, equation, operands)
+    # Equal loops merge, as equal nodes do.
+    settings = [item for item in parameters.items() if not item[0].startswith("update_")]
+    key = (name, result, *settings, *map(_identity, operands))
+    return builder.recalled(key) or builder.remember(key, _apply_rule(builder, equation, operands))
+
+
+def _apply_rule(builder: Builder, equation: JaxprEqn, operands: list[Value]) -> list[Value]:
+    name, parameters, result = equation.primitive.name, equation.params, _kinds(equation.outvars)[0]
+    if name in ("reshape", "squeeze", "concatenate"):  # these may pass an operand on as it is
+        operands = [
+            builder.spill(x, result.dtype) if builder.is_mutable(x) else x for x in operands
+        ]
+    results = apply_to_long(builder, name, result, operands, parameters)
+    if results is None and name in INDEX_RULES:
+        results = INDEX_RULES[name](builder, result, *operands, **parameters)
+    elif results is None:
+        check_size(result.shape)
+        results = ARRAY_RULES[name](result, *map(builder.registers, operands), **parameters)
     return results if equation.primitive.multiple_results else [results]
+
+
+def _identity(value: Value) -> Hashable:
+    if isinstance(value, Stored):
+        return value
+    nodes = value.nodes if isinstance(value, Long) else value
+    return (value.shape, nodes.shape, *nodes.flat)
+
+
+def _rows(builder: Builder, equation: JaxprEqn, operands: list[Value]) -> list[Value]:
+    (stack,), axis = operands, equation.params["axis"]
+    builder.has_rows = True
+    if builder.is_mutable(stack):
+        stack = builder.spill(stack, _kinds(equation.outvars)[0].dtype)
+    return [Long(builder.row(stack, axis), axis, stack.shape[axis])]
 
 
 def _kinds(atoms: Sequence[Any]) -> list[Any]:
@@ -102,22 +143,32 @@ def _loop(
     test: Callable[[list[Value]], Value],
     body: Callable[[list[Value]], list[Value]],
 ) -> list[Value]:
-    """Emit a loop. Arrays that are updated in place stay in memory; the rest become variables."""
-    in_place = [builder.is_updatable(value) for value in initial]
-    carried = [
-        value if stays else _variables(kind)
-        for value, kind, stays in zip(initial, kinds, in_place, strict=True)
-    ]
+    """Emit a loop. Arrays that are updated in place stay in memory; short ones become variables.
+
+    A long one has two halves of a buffer, and each iteration reads one and writes the other.
+    """
+    side = graph.variable(graph.INDEX)
+    carried: list[Value] = []
+    short, halved = [], []
+    for number, (value, kind) in enumerate(zip(initial, kinds, strict=True)):
+        if builder.is_updatable(value):
+            carried.append(value)
+        elif isinstance(value, Long) or builder.long_axis(kind) is not None:
+            halves = replace(builder.scratch((2, kind.size), kind.dtype), shape=kind.shape)
+            builder.place(value, halves, START, strides_of(kind.shape))
+            carried.append(replace(halves, base=side * kind.size))
+            halved.append((number, halves))
+        else:
+            carried.append(_variables(kind))
+            short.append(number)
 
     def in_registers(values: Sequence[Value]) -> list[Node]:
-        return _flatten(
-            builder, [v for v, stays in zip(values, in_place, strict=True) if not stays]
-        )
+        return _flatten(builder, [values[number] for number in short])
 
     def claimed(values: Sequence[Value]) -> list[Value]:
         handed_over = []
         for value, carry in zip(values, carried, strict=True):
-            if isinstance(carry, Stored):
+            if isinstance(carry, Stored) and builder.is_mutable(carry):
                 if not (isinstance(value, Stored) and value.buffer is carry.buffer):
                     raise UnsupportedError("a loop that replaces an array from lax.empty")
                 builder.check_current(value)
@@ -125,14 +176,18 @@ def _loop(
             handed_over.append(carry)
         return handed_over
 
-    initial_nodes = in_registers(initial)
+    initial_nodes, other_side = in_registers(initial), side.like(1) - side
     with builder.nested() as body_block:
         current = claimed(initial)
         with builder.nested() as test_block:
             test_block.values = _flatten(builder, [test(current)])
         updated = body(current)
-        body_block.values = in_registers(updated)
-    builder.append(Loop(in_registers(carried), initial_nodes, test_block, body_block))
+        for number, halves in halved:
+            start = other_side * math.prod(halves.shape)
+            builder.place(updated[number], halves, start, strides_of(halves.shape))
+        body_block.values = [other_side, *in_registers(updated)]
+    variables = [side, *in_registers(carried)]
+    builder.append(Loop(variables, [START, *initial_nodes], test_block, body_block))
     return claimed(updated)
 
 
@@ -161,17 +216,23 @@ def _scan(builder: Builder, equation: JaxprEqn, operands: list[Value]) -> list[V
     fixed = operands[: stacked_from - carries]
     carry, stacked = operands[stacked_from - carries : stacked_from], operands[stacked_from:]
 
-    def row_of(array: Value, index: Node) -> tuple[Node, Any]:
-        size = math.prod(array.shape[1:])
-        return index * size, np.arange(size).reshape(array.shape[1:])
+    def row_of(array: Value, index: Node) -> Value:
+        shape = array.shape[1:]
+        start = index * math.prod(shape)
+        if (
+            isinstance(array, Stored)
+            and builder.long_axis(row := replace(array, shape=shape)) is not None
+        ):
+            return replace(row, base=array.base + start)
+        return builder.read(array, start, np.arange(math.prod(shape)).reshape(shape))
 
     def take_step(count: Node, carry: list[Value]) -> tuple[Node, list[Value], list[Value]]:
         index = count.like(length - 1) - count if reverse else count
-        rows = [builder.read(array, *row_of(array, index)) for array in stacked]
-        results = _evaluate(builder, step, [*fixed, *carry, *rows])
+        results = _evaluate(builder, step, [*fixed, *carry, *(row_of(x, index) for x in stacked)])
         return index, results[:carries], results[carries:]
 
     if equation.params["unroll"] != 1 or length <= 1:
+        stacked = [builder.registers(x) if isinstance(x, Long) else x for x in stacked]
         stacks = [np.empty(kind.shape, object) for kind in out_kinds[carries:]]
         for count in range(length):
             index, carry, rows = take_step(START + count, carry)
@@ -188,27 +249,39 @@ def _scan(builder: Builder, equation: JaxprEqn, operands: list[Value]) -> list[V
     def body(state: list[Any]) -> list[Value]:
         index, carry, rows = take_step(state[0].item(), state[1:])
         for table, row in zip(tables, rows, strict=True):
-            builder.store(table, *row_of(table, index), builder.registers(row))
+            builder.place(row, table, index * math.prod(row.shape), strides_of(row.shape))
         return [as_nodes(state[0] + 1), *carry]
 
     def test(state: list[Any]) -> Value:
         return as_nodes(state[0].item() < length)
 
-    kinds = [np.int64(0), *out_kinds[:carries]]
+    kinds = [jax.core.ShapedArray((), np.int64), *out_kinds[:carries]]
     return [*_loop(builder, [as_nodes(START), *carry], kinds, test, body)[1:], *tables]
 
 
 def _cond(builder: Builder, equation: JaxprEqn, operands: list[Value]) -> list[Value]:
     which: Node = builder.registers(operands[0]).item()
-    branches = equation.params["branches"]
+    branches, kinds = equation.params["branches"], _kinds(equation.outvars)
+    long = {
+        number: builder.scratch(kind.shape, kind.dtype)
+        for number, kind in enumerate(kinds)
+        if builder.long_axis(kind) is not None
+    }
 
-    def from_case(number: int) -> list[Value]:
-        if number == len(branches) - 1:
-            return _evaluate(builder, branches[number], operands[1:])
+    def evaluate(case: int) -> list[Node]:
+        """Its short results. The long ones go to memory."""
+        values = _evaluate(builder, branches[case], operands[1:])
+        for number, stored in long.items():
+            builder.place(values[number], stored, START, strides_of(stored.shape))
+        return _flatten(builder, [x for number, x in enumerate(values) if number not in long])
+
+    def from_case(case: int) -> list[Node]:
+        if case == len(branches) - 1:
+            return evaluate(case)
         with builder.nested() as taken:
-            taken.values = _flatten(builder, _evaluate(builder, branches[number], operands[1:]))
+            taken.values = evaluate(case)
         with builder.nested() as later:
-            later.values = _flatten(builder, from_case(number + 1))
+            later.values = from_case(case + 1)
         # A constant that both sides agree on, such as a zero of a Jacobian, stays a constant.
         results = [
             a if a is b and a.value is not None else graph.variable(a.dtype)
@@ -218,12 +291,14 @@ def _cond(builder: Builder, equation: JaxprEqn, operands: list[Value]) -> list[V
         for block in (taken, later):
             block.values = [*itertools.compress(block.values, varying)]
         variables = [*itertools.compress(results, varying)]
-        builder.append(Branch(variables, graph.equal(which, number), taken, later))
-        nodes = iter(results)
-        kinds = _kinds(equation.outvars)
-        return [as_nodes([*itertools.islice(nodes, kind.size)], kind.shape) for kind in kinds]
+        builder.append(Branch(variables, graph.equal(which, case), taken, later))
+        return results
 
-    return from_case(0)
+    nodes = iter(from_case(0))
+    return [
+        long.get(number) or as_nodes([*itertools.islice(nodes, kind.size)], kind.shape)
+        for number, kind in enumerate(kinds)
+    ]
 
 
 def _linear_solve(builder: Builder, equation: JaxprEqn, operands: list[Value]) -> list[Value]:
@@ -240,6 +315,7 @@ def _composite(builder: Builder, equation: JaxprEqn, operands: list[Value]) -> l
 
 _CONTROL_RULES = {
     "call_hi_primitive": _composite,
+    "jaxmbd_rows": _rows,
     "while": _while,
     "scan": _scan,
     "cond": _cond,

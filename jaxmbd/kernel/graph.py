@@ -29,12 +29,16 @@ class UnsupportedError(Exception):
 class Node:
     """One scalar value: a constant, a variable, or an operation on other nodes."""
 
-    __slots__ = ("__weakref__", "args", "dtype", "op", "serial", "value")
+    __slots__ = ("__weakref__", "args", "dtype", "op", "serial", "value", "varies")
     _serials = itertools.count()
 
     def __init__(self, op: str, args: tuple[Node, ...], dtype: np.dtype, value: Any = None):
         self.op, self.args, self.dtype, self.value = op, args, dtype, value
         self.serial = next(self._serials)  # arguments are always older than their users
+        # Whether it depends on `ROW`. No operation has more than three arguments.
+        self.varies: bool = bool(args) and (
+            args[0].varies or args[-1].varies or args[len(args) // 2].varies
+        )
 
     def like(self, other: Node | float) -> Node:
         return other if isinstance(other, Node) else constant(other, self.dtype)
@@ -75,6 +79,9 @@ class Node:
     def __invert__(self) -> Node:
         return apply("xor", self, self.like(~self.dtype.type(0)))
 
+
+ROW = Node("variable", (), INDEX)  # stands for the index along a long array
+ROW.varies = True
 
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Node] = weakref.WeakValueDictionary()
 

@@ -4,11 +4,11 @@ Lanes share the instruction stream and nothing else. A loop goes on while any la
 others keep their values, so no run depends on its neighbours.
 
 The printed function is ``void kernel(ptr addresses, i64 groups)``, where ``addresses`` is indexed
-``[group][buffer][lane]``.
+``[group][buffer][lane]``. The last buffer holds all the scratch memory.
 """
 
 import itertools
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -19,9 +19,15 @@ _INTRINSICS = ("fmuladd", "sqrt", "fabs", "floor", "ceil", "round", "roundeven")
 _BITWISE = ("and", "or", "xor", "shl", "lshr", "ashr")
 
 
-def print_module(body: Block, buffers: Sequence[Buffer], live: Collection[Item], lanes: int) -> str:
-    """The IR of the `live` part of `body`, whose memory is `buffers`."""
-    printer = _Printer(live, lanes)
+def print_module(
+    body: Block,
+    buffers: Sequence[Buffer],
+    scratch: Mapping[Buffer, int],
+    live: Collection[Item],
+    lanes: int,
+) -> str:
+    """The IR of the `live` part of `body`. `scratch` has the byte at which each of those starts."""
+    printer = _Printer(live, scratch, lanes)
     printer.function(body, buffers)
     return "\n".join([*sorted(printer.declarations), *printer.lines])
 
@@ -37,12 +43,12 @@ def _memory_type(dtype: np.dtype) -> str:
 
 
 class _Printer:
-    def __init__(self, live: Collection[Item], lanes: int):
-        self.live, self.lanes = live, lanes
+    def __init__(self, live: Collection[Item], scratch: Mapping[Buffer, int], lanes: int):
+        self.live, self.scratch, self.lanes = live, scratch, lanes
         self.lines: list[str] = []
         self.declarations: set[str] = set()
         self.names: dict[Node, str] = {}  # the nodes whose values reach the current block
-        self.pointers: dict[Buffer, str] = {}
+        self.pointers: dict[Buffer | None, str] = {}
         self.counter = itertools.count()
         self.label = "entry"
         self.mask = self.splat("i1", "true")  # the lanes that the current block runs for
@@ -55,8 +61,8 @@ class _Printer:
         ]
         start = self.enter()
         self.lines.append("%group = phi i64 [0, %entry], [%next, %finish]")
-        for number, buffer in enumerate(buffers):
-            table = f"[{len(buffers)} x [{self.lanes} x ptr]]"
+        for number, buffer in enumerate([*buffers, None]):
+            table = f"[{len(buffers) + 1} x [{self.lanes} x ptr]]"
             slot = self.emit(f"getelementptr {table}, ptr %addresses, i64 %group, i64 {number}")
             self.pointers[buffer] = self.emit(f"load {self.wide('ptr')}, ptr {slot}, align 8")
         self.run(body)
@@ -167,7 +173,10 @@ class _Printer:
             self.names, self.mask = outside
 
     def address(self, buffer: Buffer, index: Node) -> str:
-        start = f"{self.wide('ptr')} {self.pointers[buffer]}"
+        start = f"{self.wide('ptr')} {self.pointers[None if buffer in self.scratch else buffer]}"
+        if buffer in self.scratch:
+            moved = self.emit(f"getelementptr i8, {start}, i64 {self.scratch[buffer]}")
+            start = f"{self.wide('ptr')} {moved}"
         return self.offset(buffer, start, f"{self.type(index)} {self.values([index])[0]}")
 
     def offset(self, buffer: Buffer, pointer: str, index: str) -> str:

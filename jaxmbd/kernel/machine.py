@@ -45,10 +45,11 @@ class Kernel:
         scratch = [buffer for buffer in own if buffer.data is None]
         lines = [math.ceil(b.size * b.dtype.itemsize / _CACHE_LINE) for b in scratch]
         # An odd number of cache lines apart, so that lanes do not compete for one cache set.
-        *self._scratch_starts, self._scratch_bytes = _CACHE_LINE * np.cumsum([0, *lines])
+        *starts, self._scratch_bytes = _CACHE_LINE * np.cumsum([0, *lines])
         self._scratch_bytes |= _CACHE_LINE
-        buffers = [*operands, *(buffer for buffer in own if buffer.data is not None), *scratch]
-        self._engine = _compile(print_module(procedure.body, buffers, live, lanes))
+        buffers = [*operands, *(buffer for buffer in own if buffer.data is not None)]
+        places = dict(zip(scratch, starts, strict=True))
+        self._engine = _compile(print_module(procedure.body, buffers, places, live, lanes))
         self._entry = _ENTRY_TYPE(self._engine.get_function_address("kernel"))
 
     def __call__(self, arrays: Sequence[np.ndarray], batch: tuple[int, ...]) -> None:
@@ -84,11 +85,9 @@ class Kernel:
                 # Spare lanes repeat the last run: they write the same values to the same places.
                 places = np.unravel_index(np.minimum(numbers, runs - 1), batch or (1,))
                 operands = starts + np.stack(places, axis=1)[:, : len(batch)] @ strides
-                table = np.empty(
-                    (count, len(arrays) + len(self._scratch_starts), self._lanes), np.intp
-                )
-                table[:, : len(arrays)] = operands.reshape(count, self._lanes, -1).swapaxes(1, 2)
-                table[:, len(arrays) :] = np.add.outer(self._scratch_starts, lane_starts)
+                table = np.empty((count, len(arrays) + 1, self._lanes), np.intp)
+                table[:, :-1] = operands.reshape(count, self._lanes, -1).swapaxes(1, 2)
+                table[:, -1] = lane_starts
                 self._entry(table.ctypes.data, count)
 
         if threads == 1:

@@ -16,6 +16,7 @@ from jaxmbd.kernel import passes
 from jaxmbd.kernel.passes import Checkpoints, StepsOf
 from jaxmbd.kernel.program import Arrays, Backend, Batch, Program, Wanted
 from jaxmbd.kernel.recurrence import Rebuild, Steps
+from jaxmbd.kernel.row_loops import LONG_AXIS
 from jaxmbd.kernel.tables import empty_tables
 
 # The kernel keeps each running sum in a variable of its own, and more take minutes to compile.
@@ -147,8 +148,12 @@ class _Adjoint(Program):
         # The targets are the last operand. Their cotangent is a table, not a running sum.
         operands, backend = tangent.forward.operands, tangent.forward.derivative_backend
         self._summed = [i for i in tangent.moving if i != len(operands) - 1]
-        count = sum(operands[i].size for i in self._summed)
-        self._leaves_kernel = backend is None and count > MAX_NATIVE_SUMS
+        count = sum(
+            operands[i].size for i in self._summed if max(operands[i].shape, default=0) <= LONG_AXIS
+        )
+        self._leaves_kernel = (
+            backend is None and count > MAX_NATIVE_SUMS and not tangent.forward.has_rows
+        )
         if self._leaves_kernel:
             warnings.warn(
                 f"A gradient for {count} numbers runs on XLA, which is slower.", stacklevel=1

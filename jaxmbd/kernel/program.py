@@ -10,12 +10,13 @@ import functools
 import itertools
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir, partial_eval
@@ -24,7 +25,7 @@ from jaxmbd.kernel.flow import Procedure
 from jaxmbd.kernel.fold import fold
 from jaxmbd.kernel.graph import UnsupportedError
 from jaxmbd.kernel.machine import Kernel, simd_lanes
-from jaxmbd.kernel.tracing import collection_paused
+from jaxmbd.kernel.tracing import Traced, collection_paused, trace
 
 Backend = Literal["native", "xla"]
 Batch = tuple[int, ...]
@@ -75,6 +76,10 @@ class Program(abc.ABC):
     def backend(self) -> Backend:
         return "xla" if self._procedure is None else "native"
 
+    @property
+    def has_rows(self) -> bool:
+        return self._procedure is not None and self._procedure.has_rows
+
     @functools.cached_property
     @collection_paused()
     def jaxpr(self) -> ClosedJaxpr:
@@ -101,6 +106,29 @@ class Program(abc.ABC):
         if (wanted, lanes) not in self._kernels:
             self._kernels[wanted, lanes] = Kernel(self._procedure, wanted, lanes)
         return self._kernels[wanted, lanes]
+
+
+class _Function(Program):
+    def __init__(self, traced: Traced, arguments: Any):
+        operands, self._structure = jax.tree.flatten((traced, arguments))
+        inputs = [jax.ShapeDtypeStruct(jnp.shape(x), jnp.result_type(x)) for x in operands]
+        super().__init__(inputs, jax.tree.leaves(traced.result), None)
+
+    def compute(self, *operands: jax.Array) -> Arrays:
+        traced, arguments = jax.tree.unflatten(self._structure, operands)
+        return jax.tree.leaves(traced(*arguments))
+
+
+def natively(function: Callable[..., Any], *examples: Any) -> Callable[..., Any]:
+    """`function`, for arguments like `examples`, as a program. It has no derivative."""
+    traced = trace(function, *examples)
+    program = _Function(traced, examples)
+
+    def call(*arguments: Any) -> Any:
+        operands = lax.stop_gradient(jax.tree.leaves((traced, arguments)))
+        return traced.code.result.unflatten(program(*operands))
+
+    return call
 
 
 _program_p = Primitive("jaxmbd_program")
@@ -134,7 +162,10 @@ def _run_on_cpu(*operands: Any, program: Program, batch: Batch, wanted: Wanted) 
     if program.backend == "xla":
         return _run_on_xla(*operands, program=program, batch=batch, wanted=wanted)
     # Compiled here, while lowering: a callback that reaches back into JAX can deadlock.
-    kernel = program.kernel(wanted, lanes=1 if math.prod(batch) == 1 else simd_lanes())
+    # Lanes would turn every access to a long array into a gather, so such runs only share threads.
+    kernel = program.kernel(
+        wanted, 1 if math.prod(batch) == 1 or program.has_rows else simd_lanes()
+    )
 
     def callback(context: Any, output_buffers: Any, *input_buffers: Any) -> None:
         outputs = [*map(np.asarray, output_buffers)]
