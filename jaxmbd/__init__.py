@@ -23,6 +23,7 @@ from jaxmbd.laws.normal import (
     PowerLaw,
     Restitution,
 )
+from jaxmbd.laws.sections import Circle, Rectangle
 from jaxmbd.laws.time_signals import Ramp, Sine, Table
 from jaxmbd.parts.clearance import (
     ClearanceCylindrical,
@@ -42,6 +43,7 @@ from jaxmbd.parts.joints import (
 )
 from jaxmbd.parts.loads import Force, Torque
 from jaxmbd.parts.rigid import Bar, RigidBody
+from jaxmbd.parts.rod import Rod, RodMarker
 from jaxmbd.parts.springs import Bushing, Damper, Spring, TorsionSpring
 from jaxmbd.parts.stops import AngularStops, Backlash, EndStops, PlaneContact
 from jaxmbd.solve.bdf import BDF
@@ -85,6 +87,7 @@ __all__ = [
     "Bar",
     "Baumgarte",
     "Bushing",
+    "Circle",
     "ClearanceCylindrical",
     "ClearancePrismatic",
     "ClearanceRevolute",
@@ -122,9 +125,12 @@ __all__ = [
     "Prismatic",
     "Ramp",
     "Record",
+    "Rectangle",
     "Restitution",
     "Revolute",
     "RigidBody",
+    "Rod",
+    "RodMarker",
     "Run",
     "Sensor",
     "ShortFilm",

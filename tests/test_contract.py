@@ -10,7 +10,8 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 import jaxmbd as mb
-from jaxmbd.system.equations import Motion, System
+from jaxmbd.system.equations import System
+from jaxmbd.system.layout import Motion
 from kernel.kernel_tools import assert_native_equals_xla
 from test_transforms import no_compilation
 

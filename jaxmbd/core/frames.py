@@ -58,6 +58,12 @@ class Pose(NamedTuple):
     position: Array
     rotation: Rotation
 
+    def __matmul__(self, inner: "Pose") -> "Pose":
+        """Where a frame is that has the pose `inner` in this one."""
+        return Pose(
+            self.position + self.rotation.apply(inner.position), self.rotation @ inner.rotation
+        )
+
     def twist(self, rate: "Pose") -> Twist:
         """The velocity of the frame, given the time derivative of its pose."""
         return Twist(rate.position, self.rotation.angular_velocity(rate.rotation))

@@ -8,6 +8,7 @@ import equinox as eqx
 import numpy as np
 
 from jaxmbd.core.errors import unknown_name
+from jaxmbd.core.stacks import Stacked
 
 Node = TypeVar("Node")
 
@@ -16,7 +17,9 @@ def join_path(path: str, name: str) -> str:
     return f"{path}.{name}" if path else name
 
 
-def children(node: Any) -> dict[str, Any]:
+def children(node: Any) -> Mapping[str, Any]:
+    if isinstance(node, Stacked):
+        return node
     if isinstance(node, eqx.Module):
         fields = (field for field in dataclasses.fields(node) if not field.metadata.get("static"))
         return {field.name: getattr(node, field.name) for field in fields}
@@ -29,6 +32,8 @@ def children(node: Any) -> dict[str, Any]:
 
 def with_children(node: Node, changes: Mapping[str, Any]) -> Node:
     """A copy of `node` with some children replaced. A module's constructor is not run again."""
+    if isinstance(node, Stacked):
+        return node | changes  # type: ignore[return-value]
     if isinstance(node, eqx.Module):
         changed = object.__new__(type(node))  # Equinox would keep a `copy.copy` alive for ever
         vars(changed).update(vars(node), **changes)

@@ -5,7 +5,7 @@ Newton matrix is a Jacobian.
 """
 
 import abc
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
@@ -62,15 +62,61 @@ def check_markers(markers: object) -> None:
             raise ModelError(f"marker {name!r} must be given as Marker(at=...).")
 
 
-class Body(Component):
-    """A part with coordinates of its own.
-
-    Its `position` is any flat array. Increments, velocities, accelerations and generalised forces
-    share one flat layout, which may be shorter.
-    """
+class Solid(Component):
+    """A part with coordinates of its own: a `Body`, or a `Mesh` of them."""
 
     @abc.abstractmethod
     def marker_names(self) -> Iterable[str]: ...
+
+    @abc.abstractmethod
+    def is_angular(self, space: Space) -> list[bool]:
+        """For each velocity coordinate, whether it is in radians. The others are in metres."""
+
+    @property
+    def dissipates(self) -> bool:
+        return False
+
+    def stiffened(self, space: Space) -> "Solid":
+        """A rigid body with the same markers, inertia and starting values, for assembly."""
+        return self
+
+    def around(self, marker: str | None, space: Space) -> "Solid":
+        """The least `Body` that has the marker. Its coordinates are those of `nodes_around`."""
+        return self
+
+    def nodes_around(self, marker: str | None) -> Sequence[int]:
+        return [0]
+
+    def signals(self, position: Array, velocity: Array, space: Space) -> Mapping[str, Array]:
+        """Outputs beside those that every frame has."""
+        return {}
+
+
+class Mesh(Solid):
+    """Like nodes, with like elements between them. The solver loops over both."""
+
+    @abc.abstractmethod
+    def node_count(self) -> int: ...
+
+    @abc.abstractmethod
+    def node_bodies(self, space: Space) -> "Body":
+        """Stacked. The mesh's coordinates are theirs, end to end."""
+
+    @abc.abstractmethod
+    def element_nodes(self) -> np.ndarray:
+        """A row of node numbers for each element."""
+
+    @abc.abstractmethod
+    def element_bodies(self, space: Space) -> "Body":
+        """Stacked. The coordinates of each are those of its nodes."""
+
+
+class Body(Solid):
+    """Its `position` is any flat array.
+
+    Increments, velocities, accelerations and generalised forces share one flat layout, which may be
+    shorter.
+    """
 
     @abc.abstractmethod
     def initial_position(self, space: Space) -> Array:
@@ -101,8 +147,12 @@ class Body(Component):
         """The rate at which its material dissipates energy. It is quadratic in `velocity`."""
         return 0.0
 
-    def stiffened(self, space: Space) -> "Body":
-        """A rigid body with the same markers, inertia and starting values, for assembly."""
+    def relieved(self, position: Array, increment: Array, space: Space) -> Self:
+        """A copy that, once displaced, has only the strain that is linear in `increment`.
+
+        Newton's method takes its stiffness from this. The rest of the strain is an artefact of a
+        long straight step, and its stress would swamp that of the true loads.
+        """
         return self
 
     def unstrained(self, rigid_position: Array, space: Space) -> Array:
@@ -110,12 +160,12 @@ class Body(Component):
         return rigid_position
 
     @abc.abstractmethod
-    def is_angular(self, space: Space) -> list[bool]:
-        """For each velocity coordinate, whether it is in radians. The others are in metres."""
-
-    @abc.abstractmethod
     def radius(self, space: Space) -> Array:
-        """How far the body reaches from its centre. It turns angles into lengths."""
+        """How far the body, or the mesh that it is in, reaches from its centre."""
+
+    def lever(self, space: Space) -> Array:
+        """The length that turns its angles into distances."""
+        return self.radius(space)
 
     @abc.abstractmethod
     def has_initial_velocity(self) -> bool: ...
@@ -179,6 +229,10 @@ class Connection(Component):
     @property
     def dissipates(self) -> bool:
         return not self.is_source
+
+    def has_potential(self, space: Space) -> bool:
+        """Whether its load at rest derives from an energy, so that its stiffness is symmetric."""
+        return True
 
     def as_placed(self, offset: Offset) -> Self:
         """Take any defaults that depend on where the user put the bodies."""

@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -141,7 +141,7 @@ def declared(component: object) -> dict[str, Quantity]:
     }
 
 
-def declaration_at(contents: dict[str, Any], path: str) -> Quantity | None:
+def declaration_at(contents: Mapping[str, Any], path: str) -> Quantity | None:
     """Of the number at a path in a model. A user's own module declares nothing."""
     owner, _, field = path.rpartition(".")
     return declared(look_up(contents, owner)).get(field) if owner else GRAVITY

@@ -36,6 +36,10 @@ class Rotation(eqx.Module):
         """Turned further by a rotation vector in the frame's own axes."""
         raise NotImplementedError
 
+    def towards(self, other: Self, share: float) -> Self:
+        """Part of the way to a nearby attitude. Half-way is exact."""
+        raise NotImplementedError
+
     def angular_velocity(self, rate: Self) -> Array:
         """In the parent's axes, given the time derivative of the parameters."""
         raise NotImplementedError
@@ -71,6 +75,9 @@ class PlanarRotation(Rotation):
 
     def turned(self, increment: Array) -> Self:
         return type(self)(self.parameters + increment)
+
+    def towards(self, other: Self, share: float) -> Self:
+        return type(self)((1 - share) * self.parameters + share * other.parameters)
 
     def angular_velocity(self, rate: Self) -> Array:
         return jnp.multiply(rate.parameters, Z_AXIS)
@@ -116,6 +123,9 @@ class SpatialRotation(Rotation):
         square = dot(increment, increment)
         turn = type(self)(join([1 - square / 10, (0.5 - square / 120) * increment]))
         return type(self)(_normalised((self @ turn).parameters))
+
+    def towards(self, other: Self, share: float) -> Self:
+        return type(self)(_normalised(self.parameters + share / (1 - share) * other.parameters))
 
     def angular_velocity(self, rate: Self) -> Array:
         return (rate @ self.inverse()).misalignment()

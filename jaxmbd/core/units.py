@@ -1,15 +1,16 @@
 """The SI unit of each built-in signal."""
 
 _QUANTITIES = {
-    "m": "x y z ex ey ez penetration length position",
+    "m": "x y z ex ey ez penetration length position shape",
     "m/s": "vx vy vz slip slips",
     "m/s^2": "ax ay az",
-    "rad": "angle tilt",
+    "rad": "angle angles tilt",
     "rad/s": "wx wy wz",
     "rad/s^2": "alpha_x alpha_y alpha_z",
-    "N": "fx fy fz force tension normal_force normal_forces friction_force film_fx film_fy",
-    "N m": "tx ty tz torque film_torque",
-    "1": "rotation",
+    "N": "fx fy fz force tension normal_force normal_forces friction_force film_fx film_fy section_force",
+    "N m": "tx ty tz torque film_torque section_moment",
+    "1": "rotation rotations stretch",
+    "1/m": "curvature",
 }
 _UNITS = {quantity: unit for unit, names in _QUANTITIES.items() for quantity in names.split()}
 

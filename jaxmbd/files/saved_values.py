@@ -4,7 +4,7 @@ import dataclasses
 import enum
 import inspect
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import equinox as eqx
@@ -69,7 +69,7 @@ def code_name(code: Any) -> str:
     return str(getattr(code, "__name__", type(code).__name__))
 
 
-def held_by(code: Any) -> dict[Any, Any]:
+def held_by(code: Any) -> Mapping[Any, Any]:
     """The arrays that a function closes over, or the items of a container such as a named tuple."""
     return children(code.captured if isinstance(code, Traced) else code)
 

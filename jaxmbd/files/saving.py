@@ -68,7 +68,8 @@ def load(
 
 def _document(model: Model) -> dict[str, Any]:
     def entries(names: Iterable[str]) -> dict[str, Any]:
-        return {n: encoded(model.contents[n], n) for n in names if model.contents[n] is not None}
+        found = {n: dict(model[n]) if n == "ground" else model[n] for n in names}
+        return {name: encoded(entry, name) for name, entry in found.items() if entry is not None}
 
     header = {"format": FORMAT, "version": VERSION, "space": model.space.name}
     return {**header, **entries(_SURROUNDINGS), "parts": entries(model.names)}

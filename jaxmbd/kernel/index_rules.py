@@ -1,6 +1,5 @@
 """JAX primitives that read or write at an index, which may be known only at run time."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -37,6 +36,7 @@ def _windows_at(
     sizes: Sequence[int],
     count: tuple[int, ...] = (),
     long_axis: int | None = None,
+    range_of: Callable[[Node], Any] = lambda index: None,
 ) -> Windows:
     """Windows of `sizes` in an array of `shape`. An axis that `starts` leaves out starts at 0.
 
@@ -44,11 +44,18 @@ def _windows_at(
     """
     bases, fitted, strides = np.full(count, START), np.full(count, ALWAYS), strides_of(shape)
     for axis, asked in starts.items():
+
+        def inside(index: Node, last: int = shape[axis] - sizes[axis]) -> Node:
+            if (known := range_of(index)) and known[0] >= 0 and known[1] <= last:
+                return index
+            return graph.maximum(graph.minimum(index, index.like(last)), START)
+
         asked = elementwise(lambda index: graph.convert(index, INDEX), asked)
-        last = as_nodes(graph.constant(shape[axis] - sizes[axis], INDEX))
-        start = elementwise(graph.maximum, elementwise(graph.minimum, asked, last), START)
+        start = elementwise(inside, asked)
         bases = as_nodes(bases + start * strides[axis])
-        fitted = as_nodes(fitted & elementwise(graph.equal, start, asked))
+        fitted = as_nodes(
+            fitted & np.where(start == asked, ALWAYS, elementwise(graph.equal, start, asked))
+        )
     if long_axis is not None:
         bases, sizes = as_nodes(bases + ROW * strides[long_axis]), one_row(sizes, long_axis)
     return Windows(bases, fitted, offsets_of(sizes, strides))
@@ -199,7 +206,15 @@ class _Access:
                 ROW if along == looped else 0
             )
         own_axis = None if axis is None else self.window_axes.get(axis)
-        return _windows_at(self.array.shape, starts, self.sizes, count, own_axis)
+        rows = 0 if axis is None else self.shape[axis]
+        return _windows_at(
+            self.array.shape,
+            starts,
+            self.sizes,
+            count,
+            own_axis,
+            lambda i: builder.ranges.get((i, rows)),
+        )
 
 
 def _gather(

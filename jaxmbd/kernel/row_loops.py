@@ -108,6 +108,7 @@ class LoopingBuilder(Builder):
         self.buffers: dict[Node, Buffer] = {}  # those that lazy loads refer to
         self._handles: dict[Buffer, Node] = {}
         self._memory: dict[Hashable, tuple[Any, Block]] = {}
+        self.ranges: dict[tuple[Node, int], Any] = {}  # of the columns of constant tables
         self.has_rows = False
 
     def remember(self, key: Hashable, value: Any, block: Block | None = None) -> Any:
@@ -153,6 +154,8 @@ class LoopingBuilder(Builder):
         if (data := stored.buffer.data) is not None and stored.base is START:
             lines = np.moveaxis(data.reshape(stored.shape), axis, -1).reshape(row.size, -1)
             row = as_nodes([*map(_simplest, lines, row.flat)], row.shape)
+            for node, line in zip(row.flat, lines, strict=True):
+                self.ranges[node, len(line)] = line.min(), line.max()
         return row
 
     def at(self, long: Long, index: Node) -> Nodes:

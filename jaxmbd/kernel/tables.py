@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jax import lax
 from jax.custom_batching import custom_vmap
 
+from jaxmbd.kernel.stacking import as_rows
+
 Tree = TypeVar("Tree")
 Tables = TypeVar("Tables")
 
@@ -24,6 +26,17 @@ def read_row(tables: Tree, row: Any) -> Tree:
         ),
         tables,
     )
+
+
+def editable(array: Any) -> jax.Array:
+    """A copy that loops can update in place."""
+    return lax.dynamic_update_slice(
+        lax.empty(array.shape, array.dtype), as_rows(array), [0] * array.ndim
+    )
+
+
+def set_row(table: jax.Array, row: Any, values: jax.Array) -> jax.Array:
+    return lax.dynamic_update_index_in_dim(table, values, row, 0, allow_negative_indices=False)
 
 
 def write_row(tables: Tree, row: Any, values: Tree, when: Any) -> Tree:

@@ -13,7 +13,6 @@ from jaxmbd.core.errors import ModelError
 from jaxmbd.core.frames import PLANAR, Pose, Space, Twist
 from jaxmbd.core.protocols import Body, Marker, Placement, check_markers, determinant
 from jaxmbd.core.quantities import POSITIVE, Requirement, axial_vector, quantity, tensor, vector
-from jaxmbd.core.rotations import within_half_turn
 from jaxmbd.core.vectors import (
     AXES,
     X_AXIS,
@@ -24,6 +23,14 @@ from jaxmbd.core.vectors import (
     dot,
     from_components,
     join,
+)
+from jaxmbd.parts.frame_coordinates import (
+    aligned_frame,
+    coordinates_of,
+    displaced_frame,
+    frame_at,
+    frame_is_angular,
+    halves,
 )
 
 # A slender rod has no inertia about its axis, which would leave its spin undefined. This is the
@@ -56,41 +63,37 @@ class _Rigid(Placement, Body):
         return self.markers.keys()
 
     def initial_position(self, space: Space) -> Array:
-        frame = self.placed_pose(space)
-        centre = frame.position + frame.rotation.apply(self._centre(space))
-        return join([components(centre, space.translations), frame.rotation.parameters])
+        return coordinates_of(
+            self.placed_pose(space) @ Pose(self._centre(space), space.rotation()), space
+        )
 
     def displaced(self, position: Array, increment: Array, space: Space) -> Array:
-        (centre, attitude), (shift, turn) = _halves(position, space), _halves(increment, space)
-        return join([centre + shift, space.rotation_from(attitude).turned(turn).parameters])
+        return displaced_frame(position, increment, space)
 
     def aligned(self, position: Array, other: Array, space: Space) -> Array:
-        (centre, attitude), near = _halves(position, space), _halves(other, space)[1]
-        if space == PLANAR:
-            return join([centre, near + within_half_turn(attitude - near)])
-        return join([centre, jnp.where(dot(attitude, near) < 0, -attitude, attitude)])
+        return aligned_frame(position, other, space)
 
     def pose(self, position: Array, marker: str | None, space: Space) -> Pose:
-        centre, attitude = _halves(position, space)
-        rotation, local = space.rotation_from(attitude), self._local_pose(marker, space)
-        arm = rotation.apply(local.position - self._centre(space))
-        return Pose(space.vector(centre) + arm, rotation @ local.rotation)
+        local = self._local_pose(marker, space)
+        return frame_at(position, space) @ local._replace(
+            position=local.position - self._centre(space)
+        )
 
     def inertial_force(
         self, position: Array, velocity: Array, acceleration: Array, space: Space
     ) -> Array:
-        linear, angular = _halves(acceleration, space)
-        spin = from_components(_halves(velocity, space)[1], space.rotations)
+        linear, angular = halves(acceleration, space)
+        spin = from_components(halves(velocity, space)[1], space.rotations)
         spin_rate = from_components(angular, space.rotations)
         inertia = self._inertia_tensor(space)
         moment = dot(inertia, spin_rate) + cross(spin, dot(inertia, spin))
         return join([self.mass * linear, components(moment, space.rotations)])
 
     def potential_energy(self, position: Array, gravity: Array, space: Space) -> Array:
-        return -self.mass * dot(gravity, space.vector(_halves(position, space)[0]))
+        return -self.mass * dot(gravity, space.vector(halves(position, space)[0]))
 
     def is_angular(self, space: Space) -> list[bool]:
-        return [False] * len(space.translations) + [True] * len(space.rotations)
+        return frame_is_angular(space)
 
     def radius(self, space: Space) -> Array:
         gyration = jnp.max(self._given_inertia(space)) / self.mass
@@ -189,7 +192,13 @@ class Bar(_Rigid):
             raise ModelError("a Bar already has the markers 'start' and 'end'.")
 
 
-def _halves(coordinates: Array, space: Space) -> Any:
-    """The translational coordinates, and the rotational ones."""
-    count = len(space.translations)
-    return lax.split(coordinates, (count, len(coordinates) - count))
+class _Twin(RigidBody):
+    """The rigid stand-in for a flexible body. The key "" is the frame that its velocity is of."""
+
+    poses: dict[str, Pose] = dataclasses.field(kw_only=True)
+
+    def marker_names(self) -> Iterable[str]:
+        return filter(None, self.poses)
+
+    def _local_pose(self, marker: str | None, space: Space) -> Pose:
+        return self.poses[marker or ""]

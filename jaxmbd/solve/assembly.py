@@ -2,8 +2,10 @@
 
 Each stage lists its conditions by priority, and elimination skips any that the earlier ones have
 already decided. So what the user gave is kept exactly wherever the joints leave it free.
+Flexible bodies are assembled as their rigid twins, so that they start unstrained.
 """
 
+import itertools
 from typing import Any, NamedTuple
 
 import jax
@@ -11,16 +13,36 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxmbd.core.vectors import Array, dot, join
+from jaxmbd.core.vectors import Array, dot, join, split
+from jaxmbd.solve.closing import MAX_ITERATIONS, closed_position, limited, open_by
 from jaxmbd.solve.elimination import solve_constrained
+from jaxmbd.solve.matrices import (
+    Matrix,
+    Solver,
+    constrained,
+    constraint_jacobian,
+    mass_matrix,
+    matrix_from,
+    times,
+)
 from jaxmbd.solve.scales import Scales
-from jaxmbd.system.equations import Motion, System
+from jaxmbd.system.cutting import Role
+from jaxmbd.system.equations import System
+from jaxmbd.system.layout import (
+    CONSTRAINTS,
+    LAUNCHES,
+    PARTS,
+    POSITIONS,
+    STARTS,
+    VELOCITIES,
+    Motion,
+)
+from jaxmbd.system.patches import by_patch, summed
 
-_MAX_ITERATIONS = 60
-_MAX_TURN = 0.5  # radians an iteration, so that a loop closes on the branch nearest to the guess
 # A coordinate that moves under 1 % as far as the mechanism's free motion is no use for holding it.
 _POOR_HOLD = 1e-4
 _GAP = 1e-7
+_CONDITIONS = (CONSTRAINTS, LAUNCHES, STARTS)  # on the velocities, by priority
 _FRICTION_ITERATIONS = (
     40  # reactions and the friction that they cause settle by a factor of about mu
 )
@@ -63,23 +85,36 @@ def assemble(
     departure: Departure | None = None,
 ) -> tuple[Motion, Faults]:
     """From the model's own starting values, or else as near to `earlier` as the joints allow."""
-    time, layout = jnp.zeros(()), system.layout
-    position, gaps, _ = assemble_position(system, scales, earlier and earlier.position, departure)
-    mass = system.mass_matrix(position)
-    velocity, jacobian, mismatches = _assemble_velocity(system, position, mass, earlier)
-    unloaded = jnp.zeros(sum(layout.constraints))
-    if departure is not None:
-        velocity += _departing_velocity(system, scales, jacobian, departure)
+    time, rigid = jnp.zeros(()), system.twin or system
+    position, gaps, _ = assemble_position(rigid, earlier and earlier.position, departure)
+    if earlier is None:
+        velocity, mismatches = _fresh_velocity(rigid, position, departure)
+    else:
+        velocity, mismatches = earlier.velocity, None
+    if rigid is not system:
+        position, rate = rigid.moving(system.unstrained, position, velocity)
+        velocity = system.velocity_along(position, rate)
+
+    jacobian = constraint_jacobian(system, position, time)
+    solve = constrained(mass_matrix(system, position), jacobian, scales.metric)
+    if earlier is not None or rigid is not system or system.patches:
+        # The change with the least kinetic energy that satisfies the joints.
+        velocity += solve(
+            jnp.zeros_like(velocity), -system.velocity_errors(position, velocity, time)
+        )[0]
+        if mismatches is None or not any(rigid.layout.launches):
+            errors = _mismatches(jacobian, velocity, -system.imposed_speeds(position, time))
+            mismatches = _worst_by_part(system, errors, None)
+
+    unloaded = jnp.zeros(jacobian.shape[0])
     law_states, latches = (
         (earlier.law_states, earlier.latches)
         if earlier
         else system.initial_states(position, velocity)
     )
     motion = Motion(position, velocity, jnp.zeros_like(velocity), unloaded, law_states, latches)
-    faults = Faults(
-        gaps, mismatches, _undecided_friction(system, scales, jacobian[: len(unloaded)])
-    )
-    return _with_loads(system, motion, time, mass, jacobian), faults
+    faults = Faults(gaps, mismatches, _undecided_friction(system, scales, jacobian))
+    return _with_loads(system, motion, time, solve), faults
 
 
 def _departing_velocity(
@@ -93,38 +128,31 @@ def _departing_velocity(
     return solve_constrained(scales.metric * identity, rows, jnp.zeros(len(identity)), rates)[0]
 
 
-def _undecided_friction(system: System, scales: Scales, jacobian: Array) -> Array:
+def _undecided_friction(system: System, scales: Scales, jacobian: Matrix) -> Array:
     """A reaction is decided only if its constraint could be opened with all the others closed."""
     if not len(felt := system.constraint_rows("feels_reactions")):
         return jnp.zeros(0)
-    opening, still = np.zeros(len(jacobian)), jnp.zeros(len(scales.metric))
+    opening, still = np.zeros(jacobian.shape[0]), jnp.zeros(len(scales.metric))
     opening[felt] = 2 + np.cos(felt**2)  # in no special proportion
-    shift, _ = solve_constrained(
-        scales.metric * np.eye(len(still)), jacobian, still, jnp.asarray(opening)
-    )
-    is_undecided = jnp.any(jnp.abs(dot(jacobian, shift) - opening) > 1e-4)
-    parts = (system.model[name] for name in system.model.names)
+    shift, _ = constrained(None, jacobian, scales.metric)(still, jnp.asarray(opening))
+    is_undecided = jnp.any(jnp.abs(times(jacobian, shift) - opening) > 1e-4)
+    parts = system.model.outlines.values()
     return is_undecided * np.array([float(getattr(part, "feels_reactions", 0)) for part in parts])
 
 
 def with_consistent_loads(system: System, motion: Motion, time: Array) -> Motion:
     """With the accelerations and multipliers that its positions and velocities call for."""
     mass, jacobian = (
-        system.mass_matrix(motion.position),
-        system.constraint_jacobian(motion.position, time),
+        mass_matrix(system, motion.position),
+        constraint_jacobian(system, motion.position, time),
     )
-    return _with_loads(system, motion, time, mass, jacobian)
+    return _with_loads(system, motion, time, constrained(mass, jacobian, Scales.of(system).metric))
 
 
-def _with_loads(
-    system: System, motion: Motion, time: Array, mass: Array, jacobian: Array
-) -> Motion:
+def _with_loads(system: System, motion: Motion, time: Array, solve: Solver) -> Motion:
     def correct(motion: Motion, _: None = None) -> tuple[Motion, None]:
         force = system.residuals(motion, time, motion.multipliers).force
-        errors = system.acceleration_errors(motion, time)
-        changes = solve_constrained(
-            mass, jacobian[: len(errors)], -force, -errors, Scales.of(system).metric
-        )
+        changes = solve(-force, -system.acceleration_errors(motion, time))
         acceleration, multipliers = (
             motion.acceleration + changes[0],
             motion.multipliers + changes[1],
@@ -136,33 +164,51 @@ def _with_loads(
     return correct(motion)[0]
 
 
-@jax.jit(static_argnames="is_fresh")
-def _position_errors(system: System, position: Array, is_fresh: bool) -> tuple[Array, Any]:
-    offsets, connections = system.offsets(position), system.model.connections.items()
-    starts = {n: c.start_errors(offsets[n]) if is_fresh else jnp.zeros(0) for n, c in connections}
-    return system.constraint_errors(offsets, jnp.zeros(())), starts
-
-
 def assemble_position(
-    system: System, scales: Scales, earlier: Array | None, departure: Departure | None = None
-) -> tuple[Array, Array, Array]:
+    system: System, earlier: Array | None, departure: Departure | None = None
+) -> tuple[Array, Array, Array | None]:
     """The joints close; then loose joints are centred; then angles, then origins, stay as given.
 
-    Also returns how far each part stays open, and which coordinates the joints leave free.
+    Also returns how far each part stays open, and in a small model which coordinates the joints
+    leave free.
     """
-    is_fresh, is_angular = earlier is None or departure is not None, system.is_angular
+    is_fresh, scales = earlier is None or departure is not None, Scales.of(system)
     guess = system.initial_position() if earlier is None else earlier
+    play, is_held = departure and departure.play, None
+    if departure is not None and len(departure.free):
+        guess = system.displaced(guess, departure.spread(departure.shift, len(scales.metric)))
+    if system.patches:
+        position = closed_position(system, scales, guess, is_fresh, play)
+    else:
+        position, is_held = _closed_by_priority(system, scales, guess, is_fresh, play)
+
+    frozen = lax.stop_gradient(position)
+    errors = system.position_errors(frozen, jnp.zeros(()))
+    gaps = _worst_by_part(system, jnp.where(scales.is_closed(errors, _GAP), 0.0, errors), None)
+    if is_fresh and departure is None:
+        gaps = jnp.maximum(gaps, _outside_bores(system, frozen))
+    return position, lax.stop_gradient(gaps), is_held
+
+
+@summed(POSITIONS, to=PARTS, over=Role.JOINT)
+def _outside_bores(system: System, position: Array) -> Array:
+    """Other joints may hold a loose one off centre, but not outside its bore."""
+    starts, misfits = system.by_connection(system.start_errors(position), system.layout.starts), {}
+    for name, part in system.model.connections.items():
+        fits = dot(starts[name], starts[name]) <= part.play() ** 2
+        misfits[name] = jnp.where(fits, 0.0, jnp.max(jnp.abs(starts[name]), initial=0))
+    return system.by_part(misfits)
+
+
+def _closed_by_priority(
+    system: System, scales: Scales, guess: Array, is_fresh: bool, play: Any
+) -> tuple[Array, Array]:
+    is_angular = system.is_angular
     metric = jnp.where(is_angular, scales.size**2, 1.0) * np.eye(len(is_angular))
-    play: Any = None
-    if departure is not None:
-        guess = system.displaced(guess, departure.spread(departure.shift, len(is_angular)))
-        play = departure.play
     frozen = lax.stop_gradient((system, guess, play))
 
     def conditions(system: System, guess: Array, play: Any, shift: Array) -> Array:
-        errors, starts = _position_errors(system, system.displaced(guess, shift), is_fresh)
-        loose = join([starts[name] for name in system.model.connections])
-        return join([errors, loose if play is None else loose - play])
+        return open_by(system, system.displaced(guess, shift), is_fresh, play)
 
     @jax.jit
     def linearised(shift: Array) -> tuple[Array, Array]:
@@ -177,32 +223,18 @@ def assemble_position(
         jacobian, errors = linearised(search.shift)
         is_held = _free_coordinates(metric, jacobian, np.argsort(~is_angular, kind="stable"))
         step = newton_step(jacobian, errors, search.shift, is_held)
-        shift = search.shift + step / jnp.maximum(
-            jnp.max(jnp.abs(step) * is_angular) / _MAX_TURN, 1
-        )
-        is_moving = jnp.max(jnp.abs(step) * scales.levers) > 1e-9 * scales.size
-        return _Search(shift, is_held, is_moving, search.iterations + 1)
+        share, is_moving = limited(step, system, scales)
+        return _Search(search.shift + share * step, is_held, is_moving, search.iterations + 1)
 
     shift, is_held, *_ = lax.while_loop(
-        lambda search: search.is_moving & (search.iterations < _MAX_ITERATIONS),
+        lambda search: search.is_moving & (search.iterations < MAX_ITERATIONS),
         iterate,
         _Search(jnp.zeros(len(metric)), jnp.zeros(len(metric), bool), True, 0),
     )
     # The iterations carry no derivative. One more step gives it, by the implicit function theorem.
     errors = conditions(system, guess, play, shift)
     last_step = newton_step(linearised(shift)[0], errors, shift, is_held)
-    position = system.displaced(guess, shift + (last_step - lax.stop_gradient(last_step)))
-
-    errors, starts = lax.stop_gradient(_position_errors(system, position, is_fresh))
-    gaps = system.by_connection(
-        jnp.where(scales.is_closed(errors, _GAP), 0.0, errors), system.layout.constraints
-    )
-    for name, part in system.model.connections.items():
-        # Other joints may hold a loose one off centre, but not outside its bore.
-        fits = dot(starts[name], starts[name]) <= part.play() ** 2
-        if departure is None:
-            gaps[name] = join([gaps[name], jnp.where(fits, 0.0, starts[name])])
-    return position, _worst_by_part(system, gaps), is_held
+    return system.displaced(guess, shift + (last_step - lax.stop_gradient(last_step))), is_held
 
 
 def _free_coordinates(metric: Array, jacobian: Array, preference: np.ndarray) -> Array:
@@ -217,48 +249,61 @@ def _free_coordinates(metric: Array, jacobian: Array, preference: np.ndarray) ->
     return lax.scan(hold_if_free, jnp.zeros(len(metric), bool), preference)[0]
 
 
-def _assemble_velocity(
-    system: System, position: Array, mass: Array, earlier: Motion | None
-) -> tuple[Array, Array, Array]:
+def _fresh_velocity(
+    system: System, position: Array, departure: Departure | None
+) -> tuple[Array, Array]:
     """The joints hold; then given velocities; then loose joints move as ideal ones would.
 
-    Whatever is still free takes the least kinetic energy. After an `earlier` motion only the joints
-    count, and the change takes the least. Also returns the conditions' Jacobian.
+    Whatever is still free takes the least kinetic energy. Also returns each part's mismatch.
     """
-    model, is_fresh = system.model, earlier is None
-    launched = [n for n, body in model.bodies.items() if is_fresh and body.has_initial_velocity()]
 
-    def conditions(velocity: Array) -> tuple[Array, Any]:
-        errors = system.velocity_errors(position, velocity, jnp.zeros(()))
-        twists = system.twists(position, velocity, launched)
-        given = {
-            n: model.bodies[n].initial_velocity_errors(twists[n], model.space) for n in launched
-        }
-        _, (_, starts) = system.moving(
-            lambda at: _position_errors(system, at, is_fresh), position, velocity
+    def jacobian_of(patch: System, position: Array) -> Array:
+        still = jnp.zeros(patch.layout.size(VELOCITIES))
+        return jax.jacfwd(lambda velocity: join(_velocity_conditions(patch, position, velocity)))(
+            still
         )
-        rows = join([errors, *given.values(), *(starts[name] for name in model.connections)])
-        return rows, (rows, given)
 
-    still = jnp.zeros(len(mass))
-    jacobian, (at_rest, given) = jax.jacfwd(conditions, has_aux=True)(still)
-    momentum = dot(mass, earlier.velocity) if earlier else still
-    velocity, _ = solve_constrained(mass, jacobian, momentum, -at_rest, Scales.of(system).metric)
+    scales = Scales.of(system)
+    still, entries = (
+        jnp.zeros(len(scales.metric)),
+        by_patch(system, jacobian_of, (POSITIONS,), position),
+    )
+    jacobian = matrix_from(system, entries, _CONDITIONS, (VELOCITIES,))
+    at_rest = join(_velocity_conditions(system, position, still))
+    velocity, _ = constrained(mass_matrix(system, position), jacobian, scales.metric)(
+        still, -at_rest
+    )
+    errors = split(
+        _mismatches(jacobian, velocity, at_rest), [*map(system.layout.size, _CONDITIONS)]
+    )
+    if departure is not None:
+        velocity += _departing_velocity(system, scales, jacobian, departure)
+    return velocity, _worst_by_part(system, *errors[:2])
 
-    errors = dot(jacobian, velocity) + at_rest
-    typical = dot(jnp.abs(jacobian), jnp.abs(velocity)) + jnp.abs(at_rest)
-    allowed = _VELOCITY_MISMATCH * typical + 1e-9 * jnp.max(jnp.abs(velocity))
-    errors = lax.stop_gradient(jnp.where(jnp.abs(errors) <= allowed, 0.0, errors))
-    sizes = (*system.layout.constraints, *(len(given[name]) for name in launched))
-    pieces = jnp.split(errors, np.cumsum(sizes, dtype=int))
+
+@jax.jit
+@summed(POSITIONS, VELOCITIES, to=_CONDITIONS)
+def _velocity_conditions(system: System, position: Array, velocity: Array) -> tuple[Array, ...]:
+    model = system.model
+    launched = [*itertools.compress(model.bodies, system.layout.launches)]
+    twists = system.twists(position, velocity, launched)
     return (
-        velocity,
-        jacobian,
-        _worst_by_part(system, dict(zip([*model.connections, *launched], pieces, strict=False))),
+        system.velocity_errors(position, velocity, jnp.zeros(())),
+        join([model[name].initial_velocity_errors(twists[name], model.space) for name in launched]),
+        system.moving(system.start_errors, position, velocity)[1],
     )
 
 
-def _worst_by_part(system: System, errors: dict[str, Array]) -> Array:
-    return jnp.stack(
-        [jnp.max(jnp.abs(errors.get(name, np.zeros(0))), initial=0) for name in system.model.names]
-    )
+def _mismatches(jacobian: Matrix, velocity: Array, at_rest: Array) -> Array:
+    errors = times(jacobian, velocity) + at_rest
+    typical = times(jax.tree.map(jnp.abs, jacobian), jnp.abs(velocity)) + jnp.abs(at_rest)
+    allowed = _VELOCITY_MISMATCH * typical + 1e-9 * jnp.max(jnp.abs(velocity))
+    return lax.stop_gradient(jnp.where(jnp.abs(errors) <= allowed, 0.0, errors))
+
+
+@summed(CONSTRAINTS, LAUNCHES, to=PARTS)
+def _worst_by_part(system: System, of_joints: Array, of_bodies: Array | None) -> Array:
+    errors = system.by_connection(of_joints, system.layout.constraints)
+    if of_bodies is not None:
+        errors |= system.by_body(of_bodies, system.layout.launches)
+    return system.by_part({name: jnp.max(jnp.abs(own), initial=0) for name, own in errors.items()})

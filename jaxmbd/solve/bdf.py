@@ -15,7 +15,8 @@ from jaxmbd.core.errors import ModelError
 from jaxmbd.core.vectors import Array, dot, join, split
 from jaxmbd.solve.methods import Formula, Loads, Method, Past
 from jaxmbd.solve.polynomial import Polynomial
-from jaxmbd.system.equations import Motion, Rates, System
+from jaxmbd.system.equations import System
+from jaxmbd.system.layout import Motion, Rates
 
 _HIGHEST_STABLE_ORDER = 5
 

@@ -9,7 +9,10 @@ from jax import lax
 from jaxmbd.core.vectors import Array, Scalar, dot, join
 from jaxmbd.kernel.tables import choose
 from jaxmbd.solve.status import Fault, Status
-from jaxmbd.system.equations import Motion, System
+from jaxmbd.system.cutting import Role
+from jaxmbd.system.equations import System
+from jaxmbd.system.layout import MOTION, PARTS, SHARED, Motion
+from jaxmbd.system.patches import summed
 
 
 def first_fault(*candidates: tuple[Status, Any]) -> Fault:
@@ -28,21 +31,23 @@ def blame(system: System, fault: Fault, ahead: Motion, time: Array, max_steps: S
     is_broken = (fault.status == Status.NO_CONVERGENCE) & ~jnp.all(jnp.isfinite(loads))
     status = jnp.where(is_broken, Status.NOT_FINITE, fault.status)
     stalled = Fault(status, jnp.argmax(loads), jnp.asarray(max_steps))
-    numbers = [system.model.names.index(name) for name in system.model.connections]
+    connections = system.model.connections
+    numbers = [number for number, name in enumerate(system.model.names) if name in connections]
     owners = np.repeat(np.array(numbers, int), np.array(system.layout.contacts, int))
     struck = fault._replace(culprit=dot(owners, np.arange(len(owners)) == fault.culprit))
     at_run_time = choose(fault.status >= Status.STEP_TOO_COARSE, struck, stalled)
     return choose(fault.status >= Status.NOT_FINITE, at_run_time, fault)
 
 
+@summed(MOTION, SHARED, to=PARTS, over=Role.JOINT)
 def _loads(system: System, motion: Motion, time: Array) -> Array:
     """The largest load on each part; NaN where the part itself gives one."""
     residuals, sizes = system.residuals(motion, time, motion.multipliers), system.layout.constraints
     errors = system.by_connection(residuals.position_errors + residuals.velocity_errors, sizes)
     reactions = system.by_connection(jnp.nan_to_num(motion.multipliers), sizes)
-    loads = dict.fromkeys(system.model.names, jnp.zeros(()))
-    for name, response in residuals.responses.items():
+    loads = {}
+    for name, response in system.respond(motion, time).items():
         own = join([response.force, response.torque])
         is_finite = jnp.all(jnp.isfinite(join([own, response.state_rate, errors[name]])))
         loads[name] = jnp.where(is_finite, jnp.max(jnp.abs(join([own, reactions[name]]))), jnp.nan)
-    return join([*loads.values()])
+    return system.by_part(loads)

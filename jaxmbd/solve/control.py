@@ -15,7 +15,8 @@ from jaxmbd.solve.scales import Scales
 from jaxmbd.solve.settings import Settings
 from jaxmbd.solve.stillness import highest_frequency
 from jaxmbd.solve.touch_down import Approach
-from jaxmbd.system.equations import Motion, Rates, System
+from jaxmbd.system.equations import System
+from jaxmbd.system.layout import Motion, Rates
 
 # Step sizes as shares of the whole run.
 _FIRST, _LONGEST, _LEAST_STILL = 1e-5, 1e-2, 1e-6

@@ -76,8 +76,13 @@ class Factors(NamedTuple):
 
 
 @jax.jit
-def factorise(matrix: Array, ordering: Ordering, redundancy: Any, is_redundant: Any) -> Factors:
-    """Skips multipliers that are known to be redundant, or whose pivots cancel to `redundancy`."""
+def factorise(
+    matrix: Array, ordering: Ordering, redundancy: Any, is_redundant: Any, sizes: Any = 0.0
+) -> Factors:
+    """Skips multipliers that are known to be redundant, or whose pivots cancel to `redundancy`.
+
+    `sizes` is what bodies outside the matrix have added to the pivots.
+    """
     count = np.arange(len(matrix))
 
     def eliminate(carry: Any, step: Any) -> Any:
@@ -105,7 +110,10 @@ def factorise(matrix: Array, ordering: Ordering, redundancy: Any, is_redundant: 
         _permuted(jnp.broadcast_to(x, len(matrix)), ordering.order)
         for x in (redundancy, is_redundant)
     )
-    start, steps = (matrix, jnp.zeros(len(matrix))), (count, ordering.is_multiplier, *skipping)
+    start, steps = (
+        (matrix, jnp.zeros(len(matrix)) + sizes),
+        (count, ordering.is_multiplier, *skipping),
+    )
     return Factors(ordering, *lax.scan(eliminate, start, steps, unroll=_UNROLL)[1])
 
 

@@ -66,7 +66,8 @@ def _equilibrium(model: Model, time: Array, start: State | None) -> State:
     system = System.of(model, time) if start is None else start.system_of(model, time)
     scales = Scales.of(system)
     earlier = None if start is None else start.motion_in(system)
-    position, gaps, _ = assemble_position(system, scales, earlier and earlier.position)
+    position, gaps, _ = assemble_position(system.twin or system, earlier and earlier.position)
+    position = system.unstrained(position) if system.twin else position
     still = jnp.zeros(sum(system.layout.velocities))
     memories = (
         (earlier.law_states, earlier.latches) if earlier else system.initial_states(position, still)

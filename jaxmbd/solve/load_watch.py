@@ -4,13 +4,17 @@ Where a drive prescribes the motion, a load can reverse without leaving any erro
 each load is also held to a small departure from the straight line through its last two values.
 """
 
+import itertools
 from typing import NamedTuple
 
 import jax.numpy as jnp
 
 from jaxmbd.core.vectors import Array, components, dot, join
 from jaxmbd.solve.scales import Scales
-from jaxmbd.system.equations import Motion, System
+from jaxmbd.system.cutting import Role
+from jaxmbd.system.equations import System
+from jaxmbd.system.layout import LOADS, MOTION, SHARED, Motion
+from jaxmbd.system.patches import summed
 
 # Times the cube root of the tolerance. It is a little more than a smooth load shows at fifth order.
 _BEND = 4.0
@@ -50,21 +54,17 @@ class LoadWatch(NamedTuple):
 
 
 def _loads(system: System, motion: Motion, time: Array, scales: Scales) -> Array:
-    parts, space = system.model.connections, system.model.space
-    is_held = dict(zip(parts, system.layout.constraints, strict=True))
-    is_driven = any(part.is_source and is_held[name] for name, part in parts.items())
-    names = [
-        n
-        for n, c in parts.items()
-        if is_driven and (c.dissipates or (c.is_source and not is_held[n]))
-    ]
-    if not names:
+    outlines, layout = system.model.outlines, system.layout
+    held = itertools.compress(system.model.connections, layout.constraints)
+    if not (any(outlines[name].is_source for name in held) and any(layout.loads)):
         return jnp.zeros((0, 1))
-    responses = system.respond(motion, time)
-    pairs = ((responses[name].force, responses[name].torque / scales.size) for name in names)
-    return jnp.stack(
-        [
-            join([components(f, space.translations), components(t, space.rotations)])
-            for f, t in pairs
-        ]
-    )
+    return _flat_loads(system, motion, time, scales.size).reshape(-1, max(layout.loads))
+
+
+@summed(MOTION, SHARED, SHARED, to=LOADS, over=Role.JOINT)
+def _flat_loads(system: System, motion: Motion, time: Array, size: Array) -> Array:
+    responses, space, loads = system.respond(motion, time), system.model.space, []
+    for name in itertools.compress(system.model.connections, system.layout.loads):
+        force, torque, *_ = responses[name]
+        loads += [components(force, space.translations), components(torque / size, space.rotations)]
+    return join(loads)

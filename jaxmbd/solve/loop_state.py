@@ -9,7 +9,7 @@ from jaxmbd.solve.peaks import Peaks
 from jaxmbd.solve.quadrature import Quadrature
 from jaxmbd.solve.singularity import Conditioning
 from jaxmbd.solve.status import Fault
-from jaxmbd.system.equations import Motion
+from jaxmbd.system.layout import Motion
 
 
 class Sample(NamedTuple):

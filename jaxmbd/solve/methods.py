@@ -5,7 +5,8 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 from jaxmbd.core.quantities import Component
 from jaxmbd.core.vectors import Array
-from jaxmbd.system.equations import Motion, Rates, System
+from jaxmbd.system.equations import System
+from jaxmbd.system.layout import Motion, Rates
 
 
 class Formula(NamedTuple):

@@ -13,7 +13,8 @@ from jaxmbd.core.frames import Space
 from jaxmbd.core.quantities import Requirement, between, quantity
 from jaxmbd.core.vectors import Array, Scalar
 from jaxmbd.solve.methods import Formula, Loads, Method, Past
-from jaxmbd.system.equations import Motion, Rates, System
+from jaxmbd.system.equations import System
+from jaxmbd.system.layout import Motion, Rates
 
 # History from a much shorter step is mostly noise, so it is stretched no further than this.
 _MAX_STRETCH = 3.0

@@ -11,6 +11,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,7 +19,9 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
 from jaxmbd.core.vectors import Array, Scalar, dot, join, split
-from jaxmbd.solve.elimination import Factors, Ordering, factorise
+from jaxmbd.solve.matrices import bordered, factorised, matrix_from, times
+from jaxmbd.system.equations import System
+from jaxmbd.system.layout import CONSTRAINTS, LAW_STATES, VELOCITIES, Layout
 
 # A correction this small, relative to the solution, is applied and ends the iteration.
 _TOLERANCE = 1e-6
@@ -43,14 +46,12 @@ class Unknowns(NamedTuple):
     shift: Any  # moves the position back on to the constraints
     shift_multipliers: Any
 
+    @classmethod
+    def sizes(cls, layout: Layout) -> "Unknowns":
+        return cls(*map(layout.size, UNKNOWNS))
 
-class Structure(NamedTuple):
-    """The sizes of the unknowns, and for each entry its rank in the order of elimination."""
 
-    sizes: Unknowns
-    ranks: tuple[int, ...]
-    holds_position: tuple[bool, ...]  # for each constraint; the others hold only a speed
-    felt: tuple[int, ...]  # the constraints whose multipliers enter a load
+UNKNOWNS = Unknowns(LAW_STATES, VELOCITIES, CONSTRAINTS, VELOCITIES, CONSTRAINTS)
 
 
 class Projection(NamedTuple):
@@ -62,67 +63,81 @@ class Projection(NamedTuple):
     redundancy: Any  # for each constraint, the share to which its pivot may cancel
 
 
-class NewtonMatrix(NamedTuple):
-    dynamics: Factors
-    coupling: Array  # how the first block moves the positions
-    projection: Factors
-    weights: Array
+class Blocks(NamedTuple):
+    """The Jacobians that a Newton matrix is made of, for a small system or for one patch."""
+
+    dynamics: Any
+    constraints: Any  # of the positions, with a zero row for each that holds only a speed
 
     @classmethod
-    def of(
-        cls, push: Callable[[Any], Array], structure: Structure, shift: Projection | None
-    ) -> "NewtonMatrix":
-        """Factorise the Jacobian of a residual, given its JVP. With no `shift`, that stays zero."""
-        sizes, ranks, holds_position, _ = structure
+    def of(cls, residual: Residual, at: Array, layout: Layout, is_shifted: bool) -> "Blocks":
+        sizes = Unknowns.sizes(layout)
         first, second = sum(sizes[:3]), sum(sizes[3:])
         seeds = np.delete(np.eye(first + second), slice(first, first + sizes.shift), axis=0)
-        columns = jax.vmap(push, out_axes=1)(seeds)
+        columns = jax.vmap(jax.linearize(residual, at)[1], out_axes=1)(seeds)
         dynamics = columns[:first, :first]
-        coupling, projection = jnp.zeros((second, first)), jnp.eye(second)
-        if shift is not None:
-            kicks = slice(sizes.law_states, first - sizes.multipliers)
-            constraints = columns[first : first + sizes.shift, first:].T
-            dynamics = dynamics.at[kicks.stop :, kicks].set(constraints)
-            constraints *= np.array(holds_position, float)[:, None]
-            coupling = coupling.at[sizes.shift :, kicks].set(shift.reach * constraints)
-            corner = jnp.zeros((sizes.multipliers,) * 2)
-            resistance = shift.resistance * np.eye(sizes.shift)
-            projection = jnp.block([[resistance, constraints.T], [constraints, corner]])
-        is_multiplier = np.repeat(Unknowns(False, False, True, False, True), sizes)
-        orderings = [
-            Ordering.by_rank(ranks[at], is_multiplier[at])
-            for at in (slice(first), slice(first, None))
-        ]
-        redundancy = join(
-            [
-                np.zeros(sizes.shift),
-                np.ones(sizes.multipliers) * (shift.redundancy if shift else 0.0),
-            ]
-        )
-        geometry = factorise(projection, orderings[1], redundancy, False)
-        # The geometry says which position constraints are redundant. Others have to show it here.
-        is_held = np.pad(np.array(holds_position, bool) & (shift is not None), (sum(sizes[:2]), 0))
-        is_redundant = is_held & jnp.pad(geometry.is_skipped, (sizes.law_states, 0))
-        factors = factorise(dynamics, orderings[0], np.where(is_held, 0, _BY_MASS), is_redundant)
+        if not is_shifted:
+            return cls(dynamics, jnp.zeros((sizes.multipliers, sizes.shift)))
+        constraints = columns[first : first + sizes.shift, first:].T
+        last_rows = jnp.pad(constraints, [(0, 0), (sizes.law_states, sizes.multipliers)])
+        dynamics = jnp.concatenate([dynamics[: first - sizes.multipliers], last_rows])
+        return cls(dynamics, constraints * layout.holds_position[:, None])
 
-        pivots = Unknowns(*split(join([factors.pivot_sizes, np.zeros(second)]), sizes))
-        shifts = pivots.kick / shift.step**2 if shift else pivots.shift
+
+class NewtonMatrix(eqx.Module):
+    dynamics: Any
+    coupling: Any  # how a kick moves the position constraints, but for the factor `reach`
+    reach: Array
+    projection: Any
+    weights: Array
+    sizes: Unknowns = eqx.field(static=True)
+
+    @classmethod
+    def of(cls, system: System, blocks: Any, shift: Projection | None) -> "NewtonMatrix":
+        """Factorise the `Blocks` of each patch. With no `shift`, that stays zero."""
+        sizes, kinds = Unknowns.sizes(system.layout), (LAW_STATES, VELOCITIES, CONSTRAINTS)
+        blocks = Blocks(*zip(*blocks, strict=True)) if system.patches else blocks
+        dynamics = matrix_from(system, blocks.dynamics, kinds, kinds)
+        coupling = matrix_from(system, blocks.constraints, (CONSTRAINTS,), (VELOCITIES,))
+        if shift is None:
+            diagonal, redundancy = jnp.ones(sum(sizes[3:])), 0.0
+        else:
+            diagonal = jnp.pad(shift.resistance, (0, sizes.multipliers))
+            redundancy = jnp.pad(shift.redundancy, (sizes.shift, 0))
+        geometry = factorised(
+            system, bordered(None, coupling), kinds[1:], diagonal, redundancy, False
+        )
+        # The geometry says which position constraints are redundant. Others have to show it here.
+        is_held = np.pad(system.layout.holds_position & (shift is not None), (sum(sizes[:2]), 0))
+        is_redundant = is_held & jnp.pad(geometry.is_skipped, (sizes.law_states, 0))
+        is_judged = np.repeat([False, False, True], sizes[:3]) & ~is_held
+        factors = factorised(system, dynamics, kinds, None, _BY_MASS * is_judged, is_redundant)
+
+        _, kicks, multipliers = split(factors.pivot_sizes, sizes[:3])
+        none = Unknowns(*map(np.zeros, sizes))
+        shifts = kicks / shift.step**2 if shift else none.shift
+        weights = join(none._replace(kick=kicks, multipliers=multipliers, shift=shifts))
         return cls(
-            factors,
-            coupling,
-            geometry,
-            join(pivots._replace(law_states=np.zeros(sizes.law_states), shift=shifts)),
+            factors, coupling, shift.reach if shift else jnp.zeros(()), geometry, weights, sizes
         )
 
     def solve(self, right_side: Array) -> Array:
-        first, second = lax.split(right_side, self.coupling.shape[::-1])
+        sizes = self.sizes
+        first, second = split(right_side, [sum(sizes[:3]), sum(sizes[3:])])
         first = self.dynamics.solve(first)
-        return jnp.concatenate([first, self.projection.solve(second - dot(self.coupling, first))])
+        opening = self.reach * times(self.coupling, split(first, sizes[:3])[1])
+        return jnp.concatenate(
+            [first, self.projection.solve(second - jnp.pad(opening, (sizes.shift, 0)))]
+        )
 
     def solve_transposed(self, right_side: Array) -> Array:
-        first, second = lax.split(right_side, self.coupling.shape[::-1])
+        sizes = self.sizes
+        first, second = split(right_side, [sum(sizes[:3]), sum(sizes[3:])])
         second = self.projection.transposed.solve(second)
-        first = self.dynamics.transposed.solve(first - dot(self.coupling.T, second))
+        push = times(self.coupling.T, self.reach * second[sizes.shift :])
+        first = self.dynamics.transposed.solve(
+            first - jnp.pad(push, (sizes.law_states, sizes.multipliers))
+        )
         return jnp.concatenate([first, second])
 
     def squared_size(self, vector: Array) -> Array:
@@ -147,27 +162,26 @@ class Accuracy(NamedTuple):
 
 
 def find_root(
+    system: System,
     residual: Residual,
+    matrix_at: Callable[[Array], NewtonMatrix],
     guess: Array,
-    structure: Structure,
-    shift: Projection | None,
     accuracy: Accuracy,
 ) -> Root:
     """Newton's method, with each matrix used for as long as its corrections shrink fast.
 
     A further solve costs a fraction of a new matrix. Most steps need one matrix and two solves.
     """
-    sizes = structure.sizes
+    sizes = Unknowns.sizes(system.layout)
     # The equations are linear in most multipliers, so these are right once the motion is.
     is_motion = np.repeat(Unknowns(0.0, 1.0, 0.0, 1.0, 0.0), sizes)
-    is_motion[sizes.law_states + sizes.kick + np.array(structure.felt, int)] = 1
+    is_motion[sizes.law_states + sizes.kick + system.constraint_rows("feels_reactions")] = 1
     is_dynamic = np.repeat(Unknowns(0.0, 1.0, 1.0, 0.0, 0.0), sizes)
     noise = join(Unknowns(*map(np.zeros, sizes))._replace(kick=accuracy.kick_noise))
 
     def iterate(root: Root) -> Root:
-        remainder, push = jax.linearize(residual, root.value)
-        matrix = NewtonMatrix.of(push, structure, shift)
-        first = matrix.solve(remainder)
+        matrix = matrix_at(root.value)
+        first = matrix.solve(residual(root.value))
         value = root.value - first
         allowed = _TOLERANCE**2 * matrix.squared_size(is_dynamic * value) + matrix.squared_size(
             noise
@@ -188,32 +202,30 @@ def find_root(
 
         start = (value, matrix.squared_size(is_motion * first), jnp.bool_(False), True)
         value, _, converged, _ = lax.while_loop(lambda carry: carry[3], correct, start)
-        weakness = matrix.projection.weakness[structure.sizes.shift :]
+        weakness = matrix.projection.weakness[sizes.shift :]
         weakness = jnp.where(root.iterations == 0, weakness, root.weakness)
         return Root(value, converged, root.iterations + 1, weakness)
 
     def is_unfinished(root: Root) -> Array:
         return ~root.converged & (root.iterations < accuracy.max_iterations)
 
-    weakness = jnp.zeros(structure.sizes.shift_multipliers)
+    weakness = jnp.zeros(sizes.shift_multipliers)
     start = Root(guess, jnp.bool_(False), jnp.int64(0), weakness)
     return lax.while_loop(is_unfinished, iterate, start)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def implicit_root(
-    structure: Structure, residual: Residual, root: Array, shift: Projection | None
-) -> Array:
+@jax.custom_jvp
+def implicit_root(residual: Residual, matrix_at: Callable[[Array], Any], root: Array) -> Array:
     """`root`, with the derivative that the implicit function theorem gives it.
 
-    `residual` is a pytree, whose leaves are all that the root depends on.
+    Both functions are pytrees. The leaves of `residual` are all that the root depends on.
     """
     return root
 
 
 @functools.partial(implicit_root.defjvp, symbolic_zeros=True)
-def _root_tangent(structure: Structure, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    residual, root, shift = primals
+def _root_tangent(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    residual, matrix_at, root = primals
     leaves, tree = jax.tree.flatten(residual)
     rates = jax.tree.leaves(tangents[0])
     moving = {i: rate for i, rate in enumerate(rates) if not isinstance(rate, SymbolicZero)}
@@ -224,7 +236,7 @@ def _root_tangent(structure: Structure, primals: Any, tangents: Any) -> tuple[Ar
 
     _, imbalance = jax.jvp(at_root, ({i: leaves[i] for i in moving},), (moving,))
     _, push = jax.linearize(residual, root)
-    matrix = NewtonMatrix.of(push, structure, shift)
+    matrix = matrix_at(root)
     solvers = (
         functools.partial(_refined, matrix, s) for s in (matrix.solve, matrix.solve_transposed)
     )

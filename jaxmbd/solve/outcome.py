@@ -10,7 +10,8 @@ import jax.numpy as jnp
 from jaxmbd.core.errors import ModelError
 from jaxmbd.core.vectors import Array
 from jaxmbd.solve.status import Ending, Names, Status
-from jaxmbd.system.equations import Motion, System
+from jaxmbd.system.equations import System
+from jaxmbd.system.layout import Motion
 from jaxmbd.system.model import Model
 from jaxmbd.system.signals import signal_names, signal_values
 

@@ -20,7 +20,9 @@ from jaxmbd.solve.status import Names
 from jaxmbd.solve.stepper import Stepper
 from jaxmbd.solve.validity import START_OK_RULE, validity
 from jaxmbd.system.equations import System
+from jaxmbd.system.layout import PEAKS
 from jaxmbd.system.model import Model
+from jaxmbd.system.signals import tracked_signals
 
 TIMES_RULE = "times must be finite and increasing"
 START_RULE = "times must begin at the time of `start`"
@@ -58,9 +60,7 @@ class Request(eqx.Module):
         return self.start.system_of(self.model, self.times[0])
 
     def peak_names(self) -> list[str]:
-        connections = self.model.connections.items()
-        tracked = (f"{name}.{signal}" for name, part in connections for signal in part.peak_signals)
-        return [*dict.fromkeys([*tracked, *self.extra_peaks])]
+        return [*dict.fromkeys([*tracked_signals(self.model), *self.extra_peaks])]
 
 
 @jax.jit(static_argnames="integrands")
@@ -76,7 +76,9 @@ def plan(request: Request, should_log: Any, integrands: Callable[..., Array] | N
     known[f"{START_RULE}."] = start is None or starts_on_time(times, start)
     rules, are_valid = validity(model, known, settings)
     names = Names(model.names, rules)
-    stepper = Stepper(system, settings, elapsed[-1], request.peak_names(), integrands)
+    stepper = Stepper(
+        system, settings, elapsed[-1], request.peak_names()[system.layout.size(PEAKS) :], integrands
+    )
     resumption = None if start is None else start.resumption(system, model, settings)
     integrator = Integrator(stepper, resumption, are_valid, should_log)
     return Plan.of(integrator, elapsed, request.backend, names, report=names.log_failure)

@@ -12,7 +12,8 @@ import numpy as np
 from jaxmbd.core.vectors import Array, dot
 from jaxmbd.solve.elimination import solve_constrained
 from jaxmbd.solve.scales import Scales
-from jaxmbd.system.equations import Motion, System
+from jaxmbd.system.equations import System
+from jaxmbd.system.layout import Motion
 
 
 class Rest(NamedTuple):

@@ -20,7 +20,8 @@ from jaxmbd.solve.request import Request, plan
 from jaxmbd.solve.state import State, Stride
 from jaxmbd.solve.status import Ending, Names
 from jaxmbd.solve.tables import SignalTable
-from jaxmbd.system.equations import Motion, System
+from jaxmbd.system.equations import System
+from jaxmbd.system.layout import Motion
 from jaxmbd.system.model import Model
 from jaxmbd.system.signals import signal_values
 

@@ -8,7 +8,10 @@ import numpy as np
 from jax import lax
 
 from jaxmbd.core.vectors import Array, Scalar, join, length
+from jaxmbd.system.cutting import Role
 from jaxmbd.system.equations import System
+from jaxmbd.system.layout import CONTACTS, LAW_STATES, VELOCITIES
+from jaxmbd.system.patches import by_patch, summed
 
 ROUNDING = 16 * 2.0**-52
 
@@ -26,25 +29,26 @@ class Scales(NamedTuple):
     @staticmethod
     @jax.jit
     def of(system: System) -> "Scales":
-        model = lax.stop_gradient(system.model)
-        bodies, connections = model.bodies.values(), model.connections.values()
-        radii = [body.radius(model.space) for body in bodies]
-        angular = [np.array(body.is_angular(model.space)) for body in bodies]
-        size = jnp.max(join(radii))
-        plays = join([part.play() for part in connections])
-        levers = join([jnp.where(a, radius, 1.0) for a, radius in zip(angular, radii, strict=True)])
-        sites = np.array(system.layout.contacts, int)
+        system = lax.stop_gradient(system)
+        largest, tightest = (
+            join([*map(jnp.ravel, jax.tree.leaves(by_patch(system, extreme, ())))])
+            for extreme in (_largest_radius, _tightest_play)
+        )
+        size, levers, (law_states, plays, depth_limits) = (
+            jnp.max(largest),
+            _levers(system),
+            _of_connections(system),
+        )
+        # Whole octaves, so that it has no derivative to leave out.
+        inertias = jnp.exp(np.log(2) * jnp.round(jnp.log2(levers * size)))
         return Scales(
             size,
-            jnp.min(join([size, plays])),
+            jnp.minimum(size, jnp.min(tightest)),
             levers,
-            # Whole octaves, so that it has no derivative to leave out.
-            jnp.where(
-                system.is_angular, jnp.exp(np.log(2) * jnp.round(jnp.log2(levers * size))), 1.0
-            ),
-            join([part.state_scales(model.space) for part in connections]),
-            jnp.repeat(jnp.minimum(plays, size / 100), sites),
-            jnp.repeat(join([part.depth_limit() for part in connections]), sites),
+            jnp.where(system.is_angular, inertias, 1.0),
+            law_states,
+            jnp.minimum(plays, size / 100),
+            depth_limits,
         )
 
     def rounding(self, position: Array) -> Array:
@@ -59,3 +63,30 @@ class Scales(NamedTuple):
     def is_closed(self, errors: Array, share: float) -> Array:
         """Whether constraint errors, which mix metres and radians, are negligible."""
         return jnp.abs(errors) <= share * jnp.maximum(self.size, 1.0)
+
+
+def _largest_radius(system: System) -> Array:
+    return jnp.max(join([body.radius(system.model.space) for body in system.model.bodies.values()]))
+
+
+def _tightest_play(system: System) -> Array:
+    return jnp.min(join([np.inf, *(part.play() for part in system.model.connections.values())]))
+
+
+@summed(to=VELOCITIES, over=Role.NODE)
+def _levers(system: System) -> Array:
+    space, bodies = system.model.space, system.model.bodies.values()
+    return join(
+        [jnp.where(np.array(body.is_angular(space)), body.lever(space), 1.0) for body in bodies]
+    )
+
+
+@summed(to=(LAW_STATES, CONTACTS, CONTACTS), over=Role.JOINT)
+def _of_connections(system: System) -> tuple[Array, Array, Array]:
+    parts, sites = system.model.connections.values(), system.layout.contacts
+    pairs = [(part, np.ones(count)) for part, count in zip(parts, sites, strict=True)]
+    return (
+        join([part.state_scales(system.model.space) for part in parts]),
+        join([part.play() * ones for part, ones in pairs]),
+        join([part.depth_limit() * ones for part, ones in pairs]),
+    )

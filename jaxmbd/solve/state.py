@@ -5,15 +5,18 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxmbd.core.conversion import require_float64
 from jaxmbd.core.errors import ModelError
-from jaxmbd.core.vectors import Array, join
+from jaxmbd.core.protocols import Solid
+from jaxmbd.core.vectors import Array
 from jaxmbd.solve.loop_state import Resumption
 from jaxmbd.solve.outcome import Outcome, over_batch, signal_or_nan
 from jaxmbd.solve.settings import Settings
 from jaxmbd.solve.status import Ending, Names
-from jaxmbd.system.equations import Motion, System
+from jaxmbd.system.equations import System
+from jaxmbd.system.layout import Motion
 from jaxmbd.system.model import Model
 
 
@@ -44,7 +47,10 @@ class State(Outcome):
     def system_of(self, model: Model, time: Array) -> System:
         """`model`, taking up from here. It may differ in anything but its bodies."""
         own, given = (
-            (m.space.name, [(name, body.is_angular(m.space)) for name, body in m.bodies.items()])
+            (
+                m.space.name,
+                [(n, x.is_angular(m.space)) for n, x in m.outlines.items() if isinstance(x, Solid)],
+            )
             for m in (self.model, model)
         )
         if own != given:
@@ -59,11 +65,15 @@ class State(Outcome):
         own, motion = System.of(self.model, self.time), self._motion
 
         def carried(field: str, fresh: Array) -> Array:
-            known = own.by_connection(getattr(motion, field), getattr(own.layout, field))
-            new = system.by_connection(fresh, getattr(system.layout, field)).items()
-            return join(
-                [known[n] if n in known and known[n].shape == x.shape else x for n, x in new]
-            )
+            def spans(system: System) -> dict[str, range]:
+                ends = np.cumsum([0, *getattr(system.layout, field)])
+                return dict(zip(system.model.connections, map(range, ends, ends[1:]), strict=False))
+
+            known, sources = spans(own), np.arange(len(fresh))
+            for name, span in spans(system).items():
+                if span and len(known.get(name, ())) == len(span):
+                    sources[span] = len(fresh) + np.array(known[name])
+            return jnp.concatenate([fresh, getattr(motion, field)])[sources]
 
         law_states, latches = system.initial_states(motion.position, motion.velocity)
         return motion._replace(

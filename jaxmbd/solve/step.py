@@ -5,7 +5,7 @@ Leimkuhler, unless Baumgarte's treatment is asked for.
 """
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,16 +13,27 @@ import numpy as np
 
 from jaxmbd.core.vectors import Array, Scalar, join, split
 from jaxmbd.solve.methods import Formula, Loads
-from jaxmbd.solve.newton import Accuracy, Projection, Root, Structure, Unknowns, find_root
+from jaxmbd.solve.newton import (
+    UNKNOWNS,
+    Accuracy,
+    Blocks,
+    NewtonMatrix,
+    Projection,
+    Root,
+    Unknowns,
+    find_root,
+)
 from jaxmbd.solve.scales import ROUNDING, Scales
 from jaxmbd.solve.settings import Baumgarte
-from jaxmbd.system.equations import Motion, System
-from jaxmbd.system.ordering import elimination_ranks
+from jaxmbd.system.equations import System
+from jaxmbd.system.layout import LATCHES, LAW_STATES, POSITIONS, SHARED, VELOCITIES, Motion
+from jaxmbd.system.patches import by_patch
 
 # A root may lie one clearance from the prediction, within these shares of the model's size.
 _TRUSTED_REACH = np.array([1e-3, 1e-1])
 # A redundant constraint is skipped by the solve. It still has to hold, to about this share.
 _GAP = 1e-6
+_FORMULA = Formula(POSITIONS, VELOCITIES, SHARED, VELOCITIES, SHARED, LAW_STATES, SHARED)
 
 
 class Step(NamedTuple):
@@ -34,23 +45,11 @@ class Step(NamedTuple):
     baumgarte: Baumgarte | None
     time: Array
     size: Array
-    redundancy: Array  # for each constraint, the share to which its pivot may cancel
+    redundancy: Any  # for each constraint, the share to which its pivot may cancel
 
     @property
     def unknown_sizes(self) -> Unknowns:
-        _, velocities, constraints, law_states, *_ = map(sum, self.system.layout)
-        return Unknowns(law_states, velocities, constraints, velocities, constraints)
-
-    @property
-    def structure(self) -> Structure:
-        states, bodies, constraints = elimination_ranks(self.system)
-        ranks = (*states, *bodies, *constraints, *bodies, *constraints)
-        return Structure(
-            self.unknown_sizes,
-            ranks,
-            self.system.layout.holds_position,
-            tuple(self.system.constraint_rows("feels_reactions")),
-        )
+        return Unknowns.sizes(self.system.layout)
 
     @property
     def projection(self) -> Projection | None:
@@ -98,6 +97,22 @@ class Step(NamedTuple):
             )
         return join(rows)
 
+    @jax.jit
+    def matrix(self, flat: Array) -> NewtonMatrix:
+        """Each patch takes the same step as the whole, which gives its share of the Jacobian."""
+
+        def blocks(system: System, formula: Formula, latches: Array, at: Unknowns) -> Blocks:
+            step = self._replace(system=system, formula=formula, latches=latches, redundancy=None)
+            return Blocks.of(step.residual, join(at), system.layout, self.baumgarte is None)
+
+        kinds, arguments = (
+            (_FORMULA, LATCHES, UNKNOWNS),
+            (self.formula, self.latches, self.unknowns(flat)),
+        )
+        return NewtonMatrix.of(
+            self.system, by_patch(self.system, blocks, kinds, *arguments), self.projection
+        )
+
     def leading_to(self, loads: Loads) -> Array:
         no_shift = np.zeros(self.unknown_sizes.shift + self.unknown_sizes.shift_multipliers)
         kick = self.formula.lead * loads.acceleration
@@ -112,7 +127,7 @@ class Step(NamedTuple):
         noise += ROUNDING * scales.speed(self.formula.velocity)
         is_closed = functools.partial(scales.is_closed, share=_GAP)
         accuracy = Accuracy(noise / scales.levers, scales.law_states, is_closed, max_iterations)
-        root = find_root(self.residual, guess, self.structure, self.projection, accuracy)
+        root = find_root(self.system, self.residual, self.matrix, guess, accuracy)
         # Newton can wander off to a root that has nothing to do with the motion.
         surprise = self.surprise(root.value, guess, scales)
         is_near = surprise <= jnp.clip(scales.resolution, *(scales.size * _TRUSTED_REACH))

@@ -11,7 +11,7 @@ from jaxmbd.core.vectors import Array
 from jaxmbd.kernel.tracing import is_plain_call
 from jaxmbd.solve.contacts import Gaps
 from jaxmbd.solve.request import Request, plan
-from jaxmbd.system.equations import Motion
+from jaxmbd.system.layout import Motion
 from jaxmbd.system.signals import signal_values
 
 
@@ -51,15 +51,14 @@ def _probe(request: Request, motion: Motion, elapsed: Array) -> StepLog:
         depths, rates = (
             system.by_connection(x, system.layout.contacts) for x in Gaps.of(system, motion)
         )
-        errors = system.constraint_errors(system.offsets(motion.position), time)
+        errors = system.position_errors(motion.position, time)
         by_part = system.by_connection(jnp.abs(errors), system.layout.constraints)
-        responses = system.respond(motion, time)
         return StepLog(
             time,
             system.kinetic_energy(motion),
             {name: Gaps(own, rates[name]) for name, own in depths.items() if len(own)},
             {
-                name: responses[name].signals["normal_forces"]
+                name: signal_values(system, motion, time, [f"{name}.normal_forces"])[0]
                 for name, own in depths.items()
                 if len(own)
             },

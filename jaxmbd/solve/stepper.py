@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from jaxmbd.core.vectors import Array, join
@@ -23,8 +22,9 @@ from jaxmbd.solve.scales import Scales
 from jaxmbd.solve.settings import Settings
 from jaxmbd.solve.step import Step
 from jaxmbd.solve.touch_down import delay_of, delayed
-from jaxmbd.system.equations import Motion, System
-from jaxmbd.system.signals import signal_values
+from jaxmbd.system.equations import System
+from jaxmbd.system.layout import Motion
+from jaxmbd.system.signals import magnitudes, tracked_magnitudes
 
 # An interval this small against a step is rounding in the output times, and takes no step.
 NEGLIGIBLE = 1e-6
@@ -44,7 +44,7 @@ class Stepper(NamedTuple):
     system: System
     settings: Settings
     duration: Array
-    peak_names: Sequence[str]
+    extra_peaks: Sequence[str] | None  # beside those that the parts name; None to track none
     integrands: Callable[[System, Motion, Array], Array] | None
 
     def controller(self, scales: Scales) -> Any:
@@ -54,8 +54,10 @@ class Stepper(NamedTuple):
 
     def magnitudes(self, motion: Motion, time: Array) -> Array:
         """Of the signals whose peaks are tracked."""
-        values = signal_values(self.system, motion, time, self.peak_names)
-        return join([jnp.max(jnp.abs(value)) for value in values])
+        if self.extra_peaks is None:
+            return jnp.zeros(0)
+        extra = magnitudes(self.system, motion, time, self.extra_peaks)
+        return join([tracked_magnitudes(self.system, motion, time), extra])
 
     def try_step(self, state: LoopState, known: Experience, target: Array) -> Tried:
         motion, memory, pace = latest_sample(state).motion, state[1], known.pace
@@ -178,16 +180,16 @@ class Stepper(NamedTuple):
         if self.settings.constraints is not None:
             return ahead
         # A skipped multiplier stays at its guess.
-        is_idle = np.array(self.system.layout.holds_position, bool) & (
-            known.conditioning.idle_steps > 0
-        )
+        is_idle = self.system.layout.holds_position & (known.conditioning.idle_steps > 0)
         return ahead._replace(multipliers=jnp.where(is_idle, 0.0, ahead.multipliers))
 
     def _solution(self, state: LoopState, choice: Choice, scheme: Scheme, step: Step) -> Motion:
         """The chosen root, with the derivative of a solution, or of a prediction if it coasts."""
         # Traced, so that anything a user's law closes over is a leaf and gets its derivative.
-        residual = trace(step.residual, choice.root)
-        root = implicit_root(step.structure, residual, choice.root, step.projection)
+        residual, matrix_at = (
+            trace(function, choice.root) for function in (step.residual, step.matrix)
+        )
+        root = implicit_root(residual, matrix_at, choice.root)
         guess = step.leading_to(scheme.guess(Loads.of(latest_sample(state).motion)))
         coasted = choice.root + (guess - lax.stop_gradient(guess))
         return step.outcome(jnp.where(choice.coasts, coasted, root))

@@ -12,9 +12,10 @@ import numpy as np
 from jax import lax
 
 from jaxmbd.core.vectors import Array, length
-from jaxmbd.solve.elimination import solve_constrained
+from jaxmbd.solve.matrices import constrained, constraint_jacobian, mass_matrix
 from jaxmbd.solve.scales import Scales
-from jaxmbd.system.equations import Motion, System
+from jaxmbd.system.equations import System
+from jaxmbd.system.layout import Motion
 
 _POWER_ITERATIONS = 8
 
@@ -22,7 +23,8 @@ _POWER_ITERATIONS = 8
 def highest_frequency(system: System, motion: Motion, scales: Scales) -> Array:
     """In rad/s, by power iteration. Law states follow a shift as they do a velocity."""
     time, (position, velocity, *_) = jnp.zeros(()), motion
-    mass, jacobian = system.mass_matrix(position), system.constraint_jacobian(position, time)
+    mass, jacobian = mass_matrix(system, position), constraint_jacobian(system, position, time)
+    solve = constrained(mass, jacobian, scales.metric)
 
     def response(changes: tuple[Array, Array, Array]) -> Any:
         moved = motion._replace(position=changes[0], velocity=changes[1], law_states=changes[2])
@@ -35,8 +37,7 @@ def highest_frequency(system: System, motion: Motion, scales: Scales) -> Array:
         shift = carry[0]
         law_shift = push((0 * position, shift, 0 * motion.law_states))[1]
         force = push((system.position_rate(position, shift), 0 * shift, law_shift))[0]
-        closed = jnp.zeros(len(jacobian))
-        shift = solve_constrained(mass, jacobian, force, closed, scales.metric)[0]
+        shift = solve(force, jnp.zeros(jacobian.shape[0]))[0]
         size = length(shift * scales.levers)
         return (shift / jnp.where(size == 0, 1.0, size), size), None
 

@@ -15,7 +15,7 @@ from jaxmbd.core.units import signal_unit
 from jaxmbd.core.vectors import Array
 from jaxmbd.solve.outcome import over_batch
 from jaxmbd.solve.request import Request
-from jaxmbd.system.equations import Motion
+from jaxmbd.system.layout import Motion
 from jaxmbd.system.signals import signal_values
 
 if TYPE_CHECKING:

@@ -15,7 +15,8 @@ from jax import lax
 from jaxmbd.core.vectors import Array, dot
 from jaxmbd.solve.contacts import Gaps
 from jaxmbd.solve.scales import Scales
-from jaxmbd.system.equations import Motion, System
+from jaxmbd.system.equations import System
+from jaxmbd.system.layout import Motion
 
 _TOUCHING = 1e-6  # the share of its clearance within which a contact counts as about to close
 _STRIDE = 0.99  # the share of the way to touch-down that one step may cover

@@ -12,49 +12,29 @@ import numpy as np
 from jaxmbd.core import paths
 from jaxmbd.core.errors import ModelError, blamed_on
 from jaxmbd.core.frames import STILL, Offset, Pose, Twist
-from jaxmbd.core.protocols import Clock, Instant, Marker, Response
+from jaxmbd.core.protocols import Body, Clock, Instant, Marker, Response, Solid
 from jaxmbd.core.quantities import TimeSignal
+from jaxmbd.core.stacks import Stacked
 from jaxmbd.core.vectors import Array, dot, join, split
+from jaxmbd.system.cutting import ALONE, Role, alone, cut
+from jaxmbd.system.layout import (
+    CONSTRAINTS,
+    CONTACTS,
+    LATCHES,
+    LAW_STATES,
+    MOTION,
+    POSITIONS,
+    RIGID_POSITIONS,
+    SHARED,
+    STARTS,
+    VELOCITIES,
+    Layout,
+    Motion,
+)
 from jaxmbd.system.model import GROUND, Model
+from jaxmbd.system.patches import Patch, Places, by_patch, combined, summed, tables_of
 
-# Every part is traced and compiled by itself, which at this size takes minutes.
-MAX_COORDINATES = 180
-
-
-class Motion(NamedTuple):
-    """Everything that describes the mechanism at one instant."""
-
-    position: Array
-    velocity: Array
-    acceleration: Array
-    multipliers: Array
-    law_states: Array
-    latches: Array
-
-
-class Rates(NamedTuple):
-    """One value for each quantity that is integrated, such as its rate or its error."""
-
-    position: Array  # in the layout of the velocity
-    velocity: Array
-    law_states: Array
-
-
-class Layout(NamedTuple):
-    """How many entries each body, or each connection, has in the flat arrays."""
-
-    positions: tuple[int, ...]
-    velocities: tuple[int, ...]
-    constraints: tuple[int, ...] = ()
-    law_states: tuple[int, ...] = ()
-    speed_constraints: tuple[int, ...] = ()  # the last among each connection's constraints
-    contacts: tuple[int, ...] = ()
-    latches: tuple[int, ...] = ()
-
-    @property
-    def holds_position(self) -> tuple[bool, ...]:
-        pairs = zip(self.constraints, self.speed_constraints, strict=True)
-        return tuple(row < count - speeds for count, speeds in pairs for row in range(count))
+MAX_COORDINATES = 120_000
 
 
 class Residuals(NamedTuple):
@@ -62,62 +42,148 @@ class Residuals(NamedTuple):
     position_errors: Array
     velocity_errors: Array
     law_rates: Array
-    responses: dict[str, Response]
     trial_reaction: Array  # the transposed constraint Jacobian times the trial multipliers
+
+
+_RESIDUALS = Residuals(VELOCITIES, CONSTRAINTS, CONSTRAINTS, LAW_STATES, VELOCITIES)
 
 
 class System(eqx.Module):
     """A model with its coordinates numbered. Time is counted from `start_time`.
 
-    The methods that the solver reuses are jitted, so that each is traced and differentiated once.
+    A large one is the sum of its `patches`, and has only the methods that are `summed`, or built on
+    those. The methods that the solver reuses are jitted, so that each is traced once.
     """
 
     model: Model
     start_time: Array
     layout: Layout = eqx.field(static=True)
+    patches: tuple[Patch, ...] = ()
+    twin: "System | None" = None  # with rigid bodies for the flexible ones, if there are any
+    is_weightless: bool = eqx.field(static=True, default=False)  # its bodies have no forces
 
     @classmethod
     def of(cls, model: Model, start_time: Array, resumed_at: Array | None = None) -> Self:
         """`resumed_at` is the position that a continued run starts from."""
-        bodies, space = model.bodies.values(), model.space
-        velocities = tuple(len(body.is_angular(space)) for body in bodies)
-        if sum(velocities) > MAX_COORDINATES:
+        outlines, space = model.outlines, model.space
+        if (
+            count := sum(len(outlines[n].is_angular(space)) for n in model.bodies)
+        ) > MAX_COORDINATES:
             raise ModelError(
-                f"The model has {sum(velocities)} coordinates, and the limit is {MAX_COORDINATES}: "
-                f"{MAX_COORDINATES // 3} bodies in the plane or {MAX_COORDINATES // 6} in space."
+                f"The model has {count:,} coordinates, and the limit is {MAX_COORDINATES:,}. Each "
+                "body, and each node of a rod, has 3 in the plane and 6 in space."
             )
-        positions = [body.initial_position(space) for body in bodies]
-        layout = Layout(tuple(map(len, positions)), velocities)
-        unplaced = cls(model, start_time, layout)
-        offsets = unplaced.offsets(join(positions))
-        placed = {}
+        build = cls._in_one_piece if model.is_small else cls._in_patches
+        system = build(model, start_time, resumed_at)
+        if resumed_at is not None or system.is_rigid:
+            return system
+        contents = Stacked.of(model.contents).mapped(lambda body: body.stiffened(space), Solid)
+        twin = cls.of(paths.with_children(model, {"contents": contents}), start_time)
+        return paths.with_children(system, {"twin": twin})
+
+    @classmethod
+    def _in_one_piece(
+        cls, model: Model, start_time: Array, resumed_at: Array | None, is_weightless: bool = False
+    ) -> Self:
+        model = paths.with_children(model, {"contents": dict(model.contents)})
+        unplaced = cls(model, start_time, _layout_of_bodies(model))
+        offsets, placed = unplaced.offsets(unplaced.initial_position()), {}
         for name, part in model.connections.items():
             with blamed_on(name):
                 placed[name] = part.as_placed(offsets[name])
         if resumed_at is not None:
             offsets = unplaced.offsets(resumed_at)
             placed = {name: part.as_continued(offsets[name]) for name, part in placed.items()}
-        clock, pairs = (
-            Clock(start_time, jnp.zeros(())),
-            [(c, offsets[n]) for n, c in placed.items()],
-        )
+        clock, space = Clock(start_time, jnp.zeros(())), model.space
+        pairs = [(part, offsets[name]) for name, part in placed.items()]
         held = [len(part.constraint_errors(offset, clock)) for part, offset in pairs]
         speeds = [len(part.speed_errors(offset, STILL, clock)) for part, offset in pairs]
-        layout = layout._replace(
-            constraints=tuple(map(operator.add, held, speeds)),
+        constraints = tuple(map(operator.add, held, speeds))
+        layout = unplaced.layout._replace(
+            launches=tuple(count * (not is_weightless) for count in unplaced.layout.launches),
+            constraints=constraints,
             law_states=tuple(len(part.state_scales(space)) for part in placed.values()),
             speed_constraints=tuple(speeds),
             contacts=tuple(len(part.depths(offset)) for part, offset in pairs),
             latches=tuple(len(part.latched(offset, STILL, None)) for part, offset in pairs),
+            starts=tuple(len(part.start_errors(offset)) for part, offset in pairs),
+            peaks=tuple(len(part.peak_signals) for part in placed.values()),
+            loads=tuple(
+                len(space.translations + space.rotations)
+                * (c.dissipates or (c.is_source and not n))
+                for c, n in zip(placed.values(), constraints, strict=True)
+            ),
+            parts=(1,) * len(model.names),
         )
         model = paths.with_children(model, {"contents": model.contents | placed})
-        return cls(model, start_time, layout)
+        return cls(model, start_time, layout, is_weightless=is_weightless)
+
+    @classmethod
+    def _in_patches(cls, model: Model, start_time: Array, resumed_at: Array | None) -> Self:
+        cuts = cut(model)
+
+        def stacked(piece: Any, positions: Array | None = None) -> Any:
+            def build(model: Model, position: Array | None) -> System:
+                return cls._in_one_piece(model, start_time, position, piece.role == Role.JOINT)
+
+            return jax.vmap(build, axis_size=len(piece.holds[0].nodes))(piece.models, positions)
+
+        stacks = [*map(stacked, cuts)]
+        layout, patches = combined(model, cuts, [stack.layout for stack in stacks]), []
+        for piece, stack in zip(cuts, stacks, strict=True):
+            tables = tables_of(model, layout, piece, stack.layout)
+            if resumed_at is not None and piece.role == Role.JOINT:
+                stack = stacked(piece, resumed_at[tables[POSITIONS]])
+            patches.append(Patch(stack, Places(piece, stack.layout, tables)))
+        return cls(model, start_time, layout, tuple(patches))
+
+    @property
+    def is_rigid(self) -> bool:
+        outlines = self.model.outlines
+        return all(type(outlines[name]).stiffened is Solid.stiffened for name in self.model.bodies)
 
     def as_running(self) -> "System":
         """With each drive where it would be if it had run since time zero."""
-        parts = {n: c.as_running(self.start_time) for n, c in self.model.connections.items()}
-        model = paths.with_children(self.model, {"contents": self.model.contents | parts})
-        return paths.with_children(self, {"model": model})
+        changes: dict[str, Any] = {"twin": self.twin and self.twin.as_running()}
+        if self.patches:
+            changes["patches"] = tuple(
+                Patch(jax.vmap(System.as_running)(patch.systems), patch.places)
+                for patch in self.patches
+            )
+        else:
+            parts = {n: c.as_running(self.start_time) for n, c in self.model.connections.items()}
+            changes["model"] = paths.with_children(
+                self.model, {"contents": self.model.contents | parts}
+            )
+        return paths.with_children(self, changes)
+
+    def about_connection(self, name: str, motion: Motion) -> tuple["System", Motion, str]:
+        """A small system that holds the connection, its motion, and the name in there."""
+        for patch in self.patches:
+            if name in (names := patch.places.connections):
+                system, motion = patch.row(names.index(name), (MOTION,), motion)
+                return system, motion, names[0]
+        return self, motion, name
+
+    def about_frame(self, frame: str, motion: Motion) -> tuple["System", Motion, str]:
+        """Likewise for a body or a marker. Only the motion of the bodies is kept."""
+        owner, _, marker = frame.partition(".")
+        if not self.patches or owner == GROUND:
+            return self, motion, frame
+        body, space = self.model[owner], self.model.space
+        model = alone(body.around(marker or None, space), None, space)
+        system, nodes = (
+            System(model, self.start_time, _layout_of_bodies(model)),
+            body.nodes_around(marker or None),
+        )
+
+        def own(flat: Array, kind: str) -> Array:
+            size = system.layout.size(kind) // len(nodes)
+            first = self.span(owner, kind).start
+            return join([flat[first + node * size :][:size] for node in nodes])
+
+        moving = [*map(own, motion[:3], MOTION[:3])]
+        return system, Motion(*moving, *motion[3:]), ALONE + frame.removeprefix(owner)
 
     # Flat arrays and their pieces
 
@@ -126,6 +192,15 @@ class System(eqx.Module):
 
     def by_connection(self, flat: Array, sizes: tuple[int, ...]) -> dict[str, Array]:
         return dict(zip(self.model.connections, split(flat, sizes), strict=True))
+
+    def span(self, body: str, kind: str) -> slice:
+        """Where a body's entries lie in a flat array."""
+        number, sizes = [*self.model.bodies].index(body), getattr(self.layout, kind)
+        return slice(sum(sizes[:number]), sum(sizes[: number + 1]))
+
+    def by_part(self, values: Mapping[str, Any]) -> Array:
+        """One value for each part, which is zero where none is given."""
+        return join([values.get(name, 0.0) for name in self.model.names])
 
     def _over_bodies(self, method: str, position: Array, *rates: Array) -> Array:
         """Call a method of every body on its own coordinates, and join the results."""
@@ -141,19 +216,42 @@ class System(eqx.Module):
     @property
     def is_angular(self) -> np.ndarray:
         """For each velocity coordinate, whether it is in radians."""
-        return np.concatenate([b.is_angular(self.model.space) for b in self.model.bodies.values()])
+        outlines, space = self.model.outlines, self.model.space
+        return np.concatenate([outlines[name].is_angular(space) for name in self.model.bodies])
 
     # Kinematics
 
+    @summed(to=POSITIONS, over=Role.NODE)
     def initial_position(self) -> Array:
         return join(
             [body.initial_position(self.model.space) for body in self.model.bodies.values()]
         )
 
     @jax.jit
+    @summed(POSITIONS, VELOCITIES, to=POSITIONS, over=Role.NODE)
     def displaced(self, position: Array, increment: Array) -> Array:
         return self._over_bodies("displaced", position, increment)
 
+    @summed(RIGID_POSITIONS, to=POSITIONS, over=Role.NODE)
+    def unstrained(self, rigid_position: Array) -> Array:
+        """The position at rest that goes with one of the `twin`."""
+        own, bodies = self.by_body(rigid_position, self.layout.rigid_positions), self.model.bodies
+        return join([body.unstrained(own[name], self.model.space) for name, body in bodies.items()])
+
+    def relieved(self, position: Array, increment: Array) -> "System":
+        """Of a small system: see `Body.relieved`."""
+        own, moves = (
+            self.by_body(position, self.layout.positions),
+            self.by_body(increment, self.layout.velocities),
+        )
+        model = self.model
+        bodies = {
+            n: body.relieved(own[n], moves[n], model.space) for n, body in model.bodies.items()
+        }
+        model = paths.with_children(model, {"contents": model.contents | bodies})
+        return paths.with_children(self, {"model": model})
+
+    @summed(POSITIONS, POSITIONS, to=POSITIONS, over=Role.NODE)
     def aligned(self, position: Array, other: Array) -> Array:
         """The same place without any whole turns that lie between it and `other`."""
         own, near = (self.by_body(flat, self.layout.positions) for flat in (position, other))
@@ -178,7 +276,7 @@ class System(eqx.Module):
 
     def poses(self, position: Array, frames: Collection[str]) -> dict[str, Pose]:
         contents, space = self.model.contents, self.model.space
-        own = self.by_body(position, self.layout.positions)
+        own = {} if self.patches else self.by_body(position, self.layout.positions)
 
         def pose(frame: str) -> Any:
             owner, _, marker = frame.partition(".")
@@ -212,6 +310,17 @@ class System(eqx.Module):
         return join(errors)
 
     @jax.jit
+    @summed(POSITIONS, SHARED, to=CONSTRAINTS, over=Role.JOINT)
+    def position_errors(self, position: Array, time: Array) -> Array:
+        return self.constraint_errors(self.offsets(position), time)
+
+    @jax.jit
+    @summed(POSITIONS, to=STARTS, over=Role.JOINT)
+    def start_errors(self, position: Array) -> Array:
+        offsets, connections = self.offsets(position), self.model.connections
+        return join([part.start_errors(offsets[name]) for name, part in connections.items()])
+
+    @jax.jit
     def kinematics(self, position: Array, velocity: Array, time: Array) -> tuple[Any, Any]:
         """The connections' twists with the velocity errors, and offsets with position errors."""
         offsets, rates = self.moving(self.offsets, position, velocity)
@@ -225,6 +334,7 @@ class System(eqx.Module):
             error_rates = join(rows)
         return (twists, error_rates), (offsets, errors)
 
+    @summed(POSITIONS, VELOCITIES, SHARED, to=CONSTRAINTS, over=Role.JOINT)
     def velocity_errors(self, position: Array, velocity: Array, time: Array) -> Array:
         return self.kinematics(position, velocity, time)[0][1]
 
@@ -232,16 +342,19 @@ class System(eqx.Module):
         """How fast each constraint moves. Only a drive's does."""
         return -self.velocity_errors(position, jnp.zeros(sum(self.layout.velocities)), time)
 
+    @jax.jit
     def constraint_jacobian(self, position: Array, time: Array) -> Array:
         still = jnp.zeros(sum(self.layout.velocities))
         return jax.jacfwd(self.velocity_errors, 1)(position, still, time)
 
+    @summed(MOTION, SHARED, to=CONSTRAINTS, over=Role.JOINT)
     def acceleration_errors(self, motion: Motion, time: Array) -> Array:
         position, velocity, acceleration, *_ = motion
         rates = (self.position_rate(position, velocity), acceleration, jnp.ones(()))
         return jax.jvp(self.velocity_errors, (position, velocity, time), rates)[1]
 
     @jax.jit
+    @summed(POSITIONS, to=CONTACTS, over=Role.JOINT)
     def depths(self, position: Array) -> Array:
         """The penetration at every place that can strike; negative in flight."""
         offsets = self.offsets(position)
@@ -249,6 +362,10 @@ class System(eqx.Module):
 
     def longest_step(self, time: Array) -> Array:
         """The longest step from `time` that misses no feature of any time signal."""
+        if self.patches:
+            return jnp.min(
+                join([*map(jnp.min, by_patch(self, System.longest_step, (SHARED,), time))])
+            )
         nodes = (node for _, node in paths.walk(self.model.connections))
         limits = [
             n.longest_step(self.start_time + time) for n in nodes if isinstance(n, TimeSignal)
@@ -258,13 +375,17 @@ class System(eqx.Module):
     # Dynamics
 
     @jax.jit
+    @summed(POSITIONS, VELOCITIES, VELOCITIES, to=VELOCITIES)
     def inertial_force(self, position: Array, velocity: Array, acceleration: Array) -> Array:
+        if self.is_weightless:
+            return jnp.zeros_like(velocity)
         return self._over_bodies("inertial_force", position, velocity, acceleration)
 
     def momentum(self, position: Array, velocity: Array) -> Array:
         """The mass matrix times `velocity`."""
         return self.inertial_force(position, jnp.zeros_like(velocity), velocity)
 
+    @jax.jit
     def mass_matrix(self, position: Array) -> Array:
         still = jnp.zeros(sum(self.layout.velocities))
         return jax.jacfwd(lambda velocity: self.momentum(position, velocity))(still)
@@ -272,14 +393,19 @@ class System(eqx.Module):
     def kinetic_energy(self, motion: Motion) -> Array:
         return dot(motion.velocity, self.momentum(motion.position, motion.velocity)) / 2
 
+    @summed(POSITIONS, to=SHARED)
     def potential_energy(self, position: Array) -> Array:
+        if self.is_weightless:
+            return jnp.zeros(())
         model, pieces = self.model, self.by_body(position, self.layout.positions)
         gravity = model.space.vector(model.contents["gravity"])
         bodies = model.bodies.items()
         return join([b.potential_energy(pieces[n], gravity, model.space) for n, b in bodies]).sum()
 
     def damping_powers(self, position: Array, velocity: Array) -> Array:
-        """One for each body."""
+        """One for each body of a small system."""
+        if self.is_weightless:
+            return jnp.zeros(len(self.model.bodies))
         return self._over_bodies("damping_power", position, velocity)
 
     def _responses(
@@ -306,8 +432,14 @@ class System(eqx.Module):
             responses[name] = response._replace(signals=signals)
         return responses
 
-    @jax.jit
+    @summed(MOTION, SHARED, CONSTRAINTS, to=_RESIDUALS)
     def residuals(self, motion: Motion, time: Array, trial_multipliers: Array) -> Residuals:
+        return self._balance(motion, time, trial_multipliers)[0]
+
+    @jax.jit
+    def _balance(
+        self, motion: Motion, time: Array, trial_multipliers: Array
+    ) -> tuple[Residuals, dict[str, Response]]:
         """By virtual power, generalised forces are the transpose of the map to velocities."""
         position, velocity, acceleration, multipliers, *_ = motion
 
@@ -327,8 +459,9 @@ class System(eqx.Module):
         unloaded = jax.tree.map(lambda load: np.zeros(load.shape), loads)
         (trial_reaction,) = pull((unloaded, trial_multipliers, 0.0))
         law_rates = join([response.state_rate for response in responses.values()])
-        return Residuals(force, errors, velocity_errors, law_rates, responses, trial_reaction)
+        return Residuals(force, errors, velocity_errors, law_rates, trial_reaction), responses
 
+    @summed(POSITIONS, VELOCITIES, to=(LAW_STATES, LATCHES), over=Role.JOINT)
     def initial_states(self, position: Array, velocity: Array) -> tuple[Array, Array]:
         """The law states and the latches."""
         (twists, _), (offsets, _) = self.kinematics(position, velocity, jnp.zeros(()))
@@ -341,17 +474,37 @@ class System(eqx.Module):
     def latched(self, motion: Motion, time: Array) -> Motion:
         if not any(self.layout.latches):
             return motion
+        return motion._replace(latches=self._latches(motion, time))
+
+    @summed(MOTION, SHARED, to=LATCHES, over=Role.JOINT)
+    def _latches(self, motion: Motion, time: Array) -> Array:
         (twists, _), (offsets, _) = self.kinematics(motion.position, motion.velocity, time)
         own, parts = self.by_connection(motion.latches, self.layout.latches), self.model.connections
-        return motion._replace(
-            latches=join([c.latched(offsets[n], twists[n], own[n]) for n, c in parts.items()])
-        )
+        return join([part.latched(offsets[n], twists[n], own[n]) for n, part in parts.items()])
 
     def constraint_rows(self, flag: str) -> np.ndarray:
         """The numbers of the constraints of those connections for which the property is true."""
-        flags = np.array([getattr(part, flag) for part in self.model.connections.values()], bool)
+        outlines = self.model.outlines
+        flags = np.array([getattr(outlines[name], flag) for name in self.model.connections], bool)
         return np.flatnonzero(np.repeat(flags, np.array(self.layout.constraints, int)))
 
     def respond(self, motion: Motion, time: Array) -> dict[str, Response]:
-        # Through `residuals`, whose trace is cached; whatever is not needed is dropped later.
-        return dict(self.residuals(motion, time, motion.multipliers).responses)
+        # Through a trace that is cached; whatever is not needed is dropped later.
+        return dict(self._balance(motion, time, motion.multipliers)[1])
+
+
+def _layout_of_bodies(model: Model) -> Layout:
+    space, bodies = model.space, model.bodies.values()
+    rigid = len(space.translations) + len(space.rotation().parameters)
+    return Layout(
+        positions=tuple(len(body.initial_position(space)) for body in bodies),
+        velocities=tuple(len(body.is_angular(space)) for body in bodies),
+        launches=tuple(
+            len(body.initial_velocity_errors(STILL, space)) if body.has_initial_velocity() else 0
+            for body in bodies
+        ),
+        rigid_positions=tuple(
+            len(body.initial_position(space)) if type(body).unstrained is Body.unstrained else rigid
+            for body in bodies
+        ),
+    )

@@ -4,15 +4,39 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
 import equinox as eqx
+import jax
 
 from jaxmbd.core import paths
 from jaxmbd.core.conversion import converted, converted_quantity, require_float64
 from jaxmbd.core.errors import ModelError, blamed_on, unknown_name
 from jaxmbd.core.frames import PLANAR, SPATIAL, Space
-from jaxmbd.core.protocols import Body, Connection, Marker, check_markers
+from jaxmbd.core.protocols import Connection, Marker, Mesh, Solid, check_markers
 from jaxmbd.core.quantities import GRAVITY, Check, checks, raise_if_invalid
+from jaxmbd.core.stacks import Stacked
 
 GROUND = "ground"
+_MOST_UNSTACKED = 24  # parts, or markers on the ground
+# A small model is compiled part by part, which runs fastest but takes ever longer to compile.
+_SMALL_COORDINATES, _SMALL_CONNECTIONS = 36, 30
+
+
+class _Selection(Mapping[str, Any]):
+    """Some of a model's parts. None is taken from its stack until it is asked for."""
+
+    def __init__(self, contents: Mapping[str, Any], names: Iterable[str]):
+        self._contents, self._names = contents, dict.fromkeys(names)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._contents[name] if name in self._names else {}[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
 
 
 class Model(eqx.Module):
@@ -22,7 +46,7 @@ class Model(eqx.Module):
     and a new value never recompiles.
     """
 
-    contents: dict[str, Any]  # "gravity", "ground" and the parts
+    contents: Any  # a mapping of "gravity", "ground" and the parts; `Stacked` if they are many
     names: tuple[str, ...] = eqx.field(static=True)  # of the parts, in the order given
     space: Space = eqx.field(static=True)
 
@@ -32,7 +56,7 @@ class Model(eqx.Module):
         *,
         gravity: Any = None,
         ground: Mapping[str, Marker] | None = None,
-        **parts: Body | Connection,
+        **parts: Solid | Connection,
     ) -> Self:
         """A mechanism in the x-y plane. Keywords name the parts; `ground` holds fixed markers."""
         return cls._build(PLANAR, gravity, ground, parts)
@@ -43,7 +67,7 @@ class Model(eqx.Module):
         *,
         gravity: Any = None,
         ground: Mapping[str, Marker] | None = None,
-        **parts: Body | Connection,
+        **parts: Solid | Connection,
     ) -> Self:
         """A mechanism in space. Keywords name the parts; `ground` holds fixed markers."""
         return cls._build(SPATIAL, gravity, ground, parts)
@@ -54,11 +78,15 @@ class Model(eqx.Module):
 
     def replace(self, changes: Mapping[str, Any]) -> Self:
         """A copy with the numbers, laws or whole parts at the given paths replaced."""
-        contents = self.contents
+        changed: dict[str, Any] = {}
         for path, value in changes.items():
-            paths.look_up(contents, path)
-            contents = paths.substitute(contents, path, value)
-        return self._checked(contents, {path.partition(".")[0]: None for path in changes})
+            name = str(path).partition(".")[0]
+            paths.look_up(changed if name in changed else self.contents, path)
+            own = changed[name] if name in changed else self.contents[name]
+            changed |= paths.substitute(
+                {name: dict(own) if isinstance(own, Stacked) else own}, path, value
+            )
+        return self._with(changed)
 
     def parameters(self) -> dict[str, Any]:
         """Every number in the model, by path."""
@@ -66,17 +94,32 @@ class Model(eqx.Module):
         return {path: value for path, value in found if eqx.is_inexact_array(value)}
 
     @property
-    def bodies(self) -> dict[str, Body]:
-        return {name: part for name, part in self._in_order().items() if isinstance(part, Body)}
+    def bodies(self) -> Mapping[str, Any]:
+        return self._of_kind(Solid)
 
     @property
-    def connections(self) -> dict[str, Connection]:
-        parts = self._in_order().items()
-        return {name: part for name, part in parts if isinstance(part, Connection)}
+    def connections(self) -> Mapping[str, Connection]:
+        return self._of_kind(Connection)
+
+    @property
+    def outlines(self) -> dict[str, Any]:
+        """The parts, for questions of structure. The numbers in them may mean nothing."""
+        found = self.contents.outlines if isinstance(self.contents, Stacked) else self.contents
+        return {name: found[name] for name in self.names}
+
+    @property
+    def is_small(self) -> bool:
+        """Whether its equations are written out as one piece, with dense matrices."""
+        solids = [part for part in self.outlines.values() if isinstance(part, Solid)]
+        coordinates = len(solids) * len(self.space.translations + self.space.rotations)
+        is_few = len(self.names) - len(solids) <= _SMALL_CONNECTIONS
+        has_mesh = any(isinstance(solid, Mesh) for solid in solids)
+        return is_few and coordinates <= _SMALL_COORDINATES and not has_mesh
 
     def frame_names(self) -> list[str]:
         """All that a joint, load or signal can refer to: bodies, the ground, and their markers."""
-        owners = {name: body.marker_names() for name, body in self.bodies.items()}
+        outlines = self.outlines
+        owners = {name: outlines[name].marker_names() for name in self.bodies}
         owners[GROUND] = self.contents[GROUND]
         return [*owners, *(f"{owner}.{name}" for owner, names in owners.items() for name in names)]
 
@@ -89,7 +132,8 @@ class Model(eqx.Module):
 
         Building and `replace` do this already. It is for a model that an optimiser has updated.
         """
-        self._validate(self.contents)
+        for name in self.contents:
+            raise_if_invalid({name: self.contents[name]}, "", self.space)
 
     @classmethod
     def _build(cls, space: Space, gravity: Any, ground: Any, parts: Mapping[str, Any]) -> Self:
@@ -97,18 +141,28 @@ class Model(eqx.Module):
             if not name or "." in name:
                 raise ModelError(f"{name!r} cannot name a part: use text without a dot.")
         contents = {"gravity": gravity, GROUND: {} if ground is None else ground, **parts}
-        return cls(contents, tuple(parts), space)._checked(contents, contents)
+        return cls({}, tuple(parts), space)._with(contents)
 
     def _in_order(self) -> dict[str, Any]:
         """JAX sorts a dictionary's keys, and the order of the parts matters to assembly."""
         return {name: self.contents[name] for name in ("gravity", GROUND, *self.names)}
 
-    def _checked(self, contents: dict[str, Any], changed: Iterable[str]) -> Self:
+    def _of_kind(self, kind: type) -> Mapping[str, Any]:
+        names = [name for name, part in self.outlines.items() if isinstance(part, kind)]
+        if isinstance(self.contents, Stacked):
+            return _Selection(self.contents, names)
+        return {name: self.contents[name] for name in names}
+
+    def _with(self, entries: Mapping[str, Any]) -> Self:
         require_float64()
-        contents = contents | {name: self._converted(name, contents[name]) for name in changed}
+        entries = {name: self._converted(name, entry) for name, entry in entries.items()}
+        contents = self.contents | entries
+        contents = Stacked.of(contents) if len(self.names) > _MOST_UNSTACKED else contents
         model = paths.with_children(self, {"contents": contents})
-        model._check_connections()
-        model._validate(changed)
+        if jax.tree.structure(contents) != jax.tree.structure(self.contents):
+            model._check_connections()
+        for name, entry in entries.items():
+            raise_if_invalid({name: entry}, "", self.space)
         return model
 
     def _converted(self, name: str, value: Any) -> Any:
@@ -116,23 +170,23 @@ class Model(eqx.Module):
             return None if value is None else converted_quantity(value, GRAVITY, name, self.space)
         if name == GROUND:
             with blamed_on(GROUND):
-                check_markers(value)
-        elif not isinstance(value, Body | Connection):
+                check_markers(value := dict(value) if isinstance(value, Stacked) else value)
+            markers = converted(value, name, self.space)
+            return Stacked.of(markers) if len(markers) > _MOST_UNSTACKED else markers
+        if not isinstance(value, Solid | Connection):
             raise ModelError(f"{name} must be a body, a joint or a load, not {value!r}.")
         return converted(value, name, self.space)
 
     def _check_connections(self) -> None:
         if not self.bodies:
             raise ModelError("The model has no body.")
-        frames = set(self.frame_names())
-        for name, connection in self.connections.items():
-            for end in connection.ends():
+        frames, outlines = set(self.frame_names()), self.outlines
+        for name in self.connections:
+            ends = outlines[name].ends()
+            for end in ends:
                 if not isinstance(end, str) or end not in frames:
                     raise unknown_name(f"{name}: the model has no body or marker", end, frames)
-            base, follower = (end.partition(".")[0] for end in connection.ends())
-            if base == follower:
+            base, follower = (end.partition(".")[0] for end in ends)
+            can_bend = isinstance(outlines.get(base), Mesh) and ends[0] != ends[1]
+            if base == follower and not can_bend:
                 raise ModelError(f"{name} has both of its ends on {base}, so it cannot act.")
-
-    def _validate(self, names: Iterable[str]) -> None:
-        for name in names:
-            raise_if_invalid({name: self.contents[name]}, "", self.space)

@@ -1,7 +1,8 @@
 """Named outputs, computed from a stored motion only when someone asks for them."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,10 +10,14 @@ import numpy as np
 
 from jaxmbd.core.errors import unknown_name
 from jaxmbd.core.frames import PLANAR, STILL, Space, Twist
-from jaxmbd.core.protocols import Clock, Response
+from jaxmbd.core.protocols import Clock, Response, Solid
 from jaxmbd.core.rotations import Rotation
-from jaxmbd.core.vectors import AXES, Array, dot, length
-from jaxmbd.system.equations import Motion, System
+from jaxmbd.core.vectors import AXES, Array, dot, join, length
+from jaxmbd.system.cutting import Role
+from jaxmbd.system.equations import System
+from jaxmbd.system.layout import MOTION, PEAKS, SHARED, Motion
+from jaxmbd.system.model import Model
+from jaxmbd.system.patches import summed
 
 
 class _FrameMotion(NamedTuple):
@@ -36,46 +41,67 @@ _LOAD_READERS: dict[str, Callable[[Twist], Array]] = {
 
 
 def signal_values(system: System, motion: Motion, time: Array, names: Sequence[str]) -> list[Array]:
-    connections, readers = system.model.connections, _frame_readers(system.model.space)
-    frames = set(system.model.frame_names())
-    split_names = [str(name).rpartition(".")[::2] for name in names]
-    responses = (
-        system.respond(motion, time) if any(o in connections for o, _ in split_names) else {}
-    )
+    model, readers = system.model, _frame_readers(system.model.space)
+    frames, bodies, connections = set(model.frame_names()), model.bodies, model.connections
 
-    def value(name: str, owner: str, quantity: str) -> Array:
+    def value(name: str) -> Array:
+        owner, _, quantity = str(name).rpartition(".")
         if owner in frames and quantity in readers:
-            return readers[quantity](_frame_motion(system, motion, owner))
-        if owner in responses and quantity in responses[owner].signals:
-            return responses[owner].signals[quantity]
-        if owner in responses and quantity in _LOAD_READERS:
-            return _LOAD_READERS[quantity](_load(system, motion, time, owner, responses[owner]))
+            return readers[quantity](_frame_motion(*system.about_frame(owner, motion)))
+        if owner in bodies and quantity in (own := _body_signals(system, motion, owner)):
+            return own[quantity]
+        if owner in connections:
+            near, moving, alias = system.about_connection(owner, motion)
+            response = near.respond(moving, time)[alias]
+            if quantity in response.signals:
+                return response.signals[quantity]
+            if quantity in _LOAD_READERS:
+                return _LOAD_READERS[quantity](_load(near, moving, time, alias, response))
         raise unknown_name("The model has no signal", name, signal_names(system))
 
-    return [value(name, *pieces) for name, pieces in zip(names, split_names, strict=True)]
+    return [*map(value, names)]
 
 
 def signal_names(system: System) -> list[str]:
-    layout = system.layout
-    sizes = (
-        layout.positions,
-        layout.velocities,
-        layout.velocities,
-        layout.constraints,
-        layout.law_states,
-        layout.latches,
-    )
-    motion = Motion(*(jnp.zeros(sum(size)) for size in sizes))
-    responses = jax.eval_shape(system.respond, motion, np.zeros(()))
-    readers = _frame_readers(system.model.space)
-    return [
-        *(f"{frame}.{quantity}" for frame in system.model.frame_names() for quantity in readers),
-        *(
-            f"{name}.{quantity}"
-            for name in responses
-            for quantity in {**responses[name].signals, **_LOAD_READERS}
-        ),
+    model, motion = system.model, Motion(*(np.zeros(system.layout.size(kind)) for kind in MOTION))
+    own = {frame: [*_frame_readers(model.space)] for frame in model.frame_names()}
+
+    def of_connection(name: str) -> Any:
+        near, moving, alias = system.about_connection(name, motion)
+        return near.respond(moving, jnp.zeros(()))[alias].signals
+
+    alike = [patch.places.connections for patch in system.patches] or [
+        [n] for n in model.connections
     ]
+    for names in filter(None, alike):
+        quantities = jax.eval_shape(functools.partial(of_connection, names[0]))
+        own |= {name: [*{**quantities, **_LOAD_READERS}] for name in names}
+    for name, part in model.outlines.items():
+        if isinstance(part, Solid) and type(part).signals is not Solid.signals:
+            own[name] += jax.eval_shape(functools.partial(_body_signals, system, motion, name))
+    return [f"{owner}.{quantity}" for owner, quantities in own.items() for quantity in quantities]
+
+
+def tracked_signals(model: Model) -> list[str]:
+    """Those whose peaks are tracked without being asked for."""
+    outlines = model.outlines
+    return [
+        f"{name}.{signal}" for name in model.connections for signal in outlines[name].peak_signals
+    ]
+
+
+def magnitudes(system: System, motion: Motion, time: Array, names: Sequence[str]) -> Array:
+    return join([jnp.max(jnp.abs(value)) for value in signal_values(system, motion, time, names)])
+
+
+@summed(MOTION, SHARED, to=PEAKS, over=Role.JOINT)
+def tracked_magnitudes(system: System, motion: Motion, time: Array) -> Array:
+    return magnitudes(system, motion, time, tracked_signals(system.model))
+
+
+def _body_signals(system: System, motion: Motion, name: str) -> Mapping[str, Array]:
+    position, velocity = (motion[i][system.span(name, MOTION[i])] for i in (0, 1))
+    return system.model[name].signals(position, velocity, system.model.space)
 
 
 def _load(system: System, motion: Motion, time: Array, name: str, response: Response) -> Twist:

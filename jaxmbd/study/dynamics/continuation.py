@@ -10,7 +10,6 @@ import numpy as np
 from jaxmbd.core.paths import with_children
 from jaxmbd.core.vectors import join, length
 from jaxmbd.solve.assembly import Departure, assemble_position
-from jaxmbd.solve.scales import Scales
 from jaxmbd.solve.simulate import simulate
 from jaxmbd.solve.state import State
 from jaxmbd.study.turns import SectionTimes, period_of
@@ -66,5 +65,5 @@ def _carried(state: State, model: Model) -> State:
         return state
     none = jnp.zeros(0)
     departure = Departure(np.zeros(0, int), none, none, join(plays), none)
-    position = assemble_position(system, Scales.of(system), position, departure)[0]
+    position = assemble_position(system, position, departure)[0]
     return with_children(state, {"_motion": state._motion._replace(position=position)})

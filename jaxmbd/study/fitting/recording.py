@@ -18,7 +18,7 @@ from jaxmbd.solve.loop_state import Choice, Control, LoopState, latest_sample
 from jaxmbd.solve.quadrature import Quadrature
 from jaxmbd.solve.status import Ending
 from jaxmbd.study.fitting.sensor import Filtering, Sensor
-from jaxmbd.system.equations import Motion
+from jaxmbd.system.layout import Motion
 from jaxmbd.system.signals import signal_values
 
 _ENTRY = re.compile(r"(.*)\[(\d+(?:, ?\d+)*)\]")

@@ -86,7 +86,7 @@ class Rig(eqx.Module):
             system = system.as_running()
             departure = self.freedom.departure(system, local, order.interval)
         rules, are_valid = validity(setup.model, {}, settings)
-        stepper = Stepper(system, settings, targets[-1], [], None)
+        stepper = Stepper(system, settings, targets[-1], None, None)
         integrator = Integrator(stepper, None, are_valid, jnp.bool_(False), departure)
         sensors = {name: setup.sensors[name] for name in self.signals}
         recording = Recording(integrator, sensors, order.rows)

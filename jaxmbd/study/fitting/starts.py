@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxmbd.core.errors import ModelError
 from jaxmbd.core.vectors import Array, join, split
 from jaxmbd.solve.assembly import Departure, assemble_position
 from jaxmbd.solve.scales import Scales
@@ -38,7 +39,9 @@ class Freedom(NamedTuple):
     def departure(self, system: System, coordinates: Array, interval: Array) -> Departure:
         """`interval` is the time between samples."""
         free, parts = np.array(self.free, int), system.model.connections.values()
-        gross = _GROSS_STRIDE * jnp.where(system.is_angular[free], 1.0, Scales.of(system).size)
+        gross = _GROSS_STRIDE * jnp.where(
+            (system.twin or system).is_angular[free], 1.0, Scales.of(system).size
+        )
         plays = jnp.repeat(join([part.play() for part in parts]), np.array(self.plays, int))
         strides = join([gross, _PLAY_STRIDE * plays])
         strides = join([strides, strides / (_SAMPLES_PER_STRIDE * interval)])
@@ -62,6 +65,10 @@ class Freedom(NamedTuple):
 @jax.jit
 def _survey(model: Model, time: Array) -> tuple[Array, list[Array]]:
     system = System.of(model, time).as_running()
-    position, _, is_free = assemble_position(system, Scales.of(system), None)
-    offsets = system.offsets(position)
-    return is_free, [part.start_errors(offsets[n]) for n, part in system.model.connections.items()]
+    system = system.twin or system
+    position, _, is_free = assemble_position(system, None)
+    if is_free is None:
+        raise ModelError(
+            "running=True needs a model of at most 12 bodies in the plane, or 6 in space."
+        )
+    return is_free, [*split(system.start_errors(position), system.layout.starts)]
