@@ -1,40 +1,26 @@
 """`equilibrium`: let a mechanism sink to rest."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+import numpy as np
 
 from jaxmbd.core.conversion import as_float64
 from jaxmbd.core.errors import ModelError
-from jaxmbd.core.vectors import Array, Scalar, dot, join, length
-from jaxmbd.kernel.tables import choose
+from jaxmbd.core.protocols import Mesh
+from jaxmbd.core.vectors import Array, Scalar
 from jaxmbd.kernel.tracing import is_plain_call
-from jaxmbd.solve.assembly import assemble_position
 from jaxmbd.solve.blame import first_fault
-from jaxmbd.solve.rest import Rest
-from jaxmbd.solve.scales import Scales
+from jaxmbd.solve.load_stepping import stepped_to_rest
+from jaxmbd.solve.rest import MAX_DENSE
+from jaxmbd.solve.sinking import sunk_to_rest
 from jaxmbd.solve.state import State, check_model_and_start
 from jaxmbd.solve.status import Ending, Names, Status
 from jaxmbd.solve.validity import START_OK_RULE, validity
 from jaxmbd.system.equations import System
+from jaxmbd.system.layout import VELOCITIES
 from jaxmbd.system.model import Model
-
-_MAX_ITERATIONS = 2000
-_MAX_TURN = 0.2  # radians an iteration, so that a loop stays on its branch
-_CLOSING_ITERATIONS = 8
-_STIFF = 100  # times the stiffness that the trusted radius stands for
-_BALANCE = 1e-8  # the share of the largest force that may be left over
-_NEUTRAL = 1e-14  # a force or stiffness below this share of the largest is rounding
-
-
-class _Search(NamedTuple):
-    position: Array
-    radius: Array  # the furthest that the next step may go
-    is_balanced: Any
-    is_moving: Any
-    iterations: Any
 
 
 def equilibrium(
@@ -43,124 +29,58 @@ def equilibrium(
     """The position in which `model` comes to rest, going downhill from where it is assembled.
 
     Loads have their values at `time`, and drives hold still. Index the result by a signal's name,
-    or pass it to `simulate` as `start`. It has derivatives, and works under `jax.vmap`.
+    or pass it to `simulate` as `start`. It has derivatives, and works under `jax.vmap`. A model with
+    rods is loaded in steps, along its stable path.
 
     Args:
         start: A state to go downhill from, whose law states are kept.
         throw: As for `simulate`.
 
     Raises:
-        SimulationError: If nothing resists a load.
+        SimulationError: If nothing resists a load, or a rod buckles or snaps through under it.
     """
     check_model_and_start(model, start)
     if (time := as_float64(time, "time")).ndim:
         raise ModelError(f"time must be one number, not of shape {time.shape}.")
-    state = _equilibrium(model, time, start)
+    return state_at_rest(model, time, start, throw, may_be_unstable=False)
+
+
+def state_at_rest(
+    model: Model, time: Any, start: State | None, throw: bool, may_be_unstable: bool
+) -> State:
+    state = _equilibrium(model, time, start, np.bool_(may_be_unstable))
     if throw and is_plain_call():
         state.raise_if_failed()
     return state
 
 
 @jax.jit
-def _equilibrium(model: Model, time: Array, start: State | None) -> State:
+def _equilibrium(model: Model, time: Array, start: State | None, may_be_unstable: Array) -> State:
     system = System.of(model, time) if start is None else start.system_of(model, time)
-    scales = Scales.of(system)
     earlier = None if start is None else start.motion_in(system)
-    position, gaps, _ = assemble_position(system.twin or system, earlier and earlier.position)
-    position = system.unstrained(position) if system.twin else position
-    still = jnp.zeros(sum(system.layout.velocities))
-    memories = (
-        (earlier.law_states, earlier.latches) if earlier else system.initial_states(position, still)
-    )
     rules, are_valid = validity(model, {START_OK_RULE: start.ok} if start else {})
+    has_mesh = any(isinstance(part, Mesh) for part in model.outlines.values())
+    if system.patches and (has_mesh or system.layout.size(VELOCITIES) > MAX_DENSE):
+        outcome = stepped_to_rest(system, earlier, may_be_unstable)
+    else:
+        outcome = sunk_to_rest(system, earlier)
 
-    placed = Rest(system, position, *memories)
-    frozen = lax.stop_gradient(placed)
-    search = _sink(frozen, scales)
-    rest = _with_derivative(placed, search.position)
-    leftover, multipliers, _ = rest.balance()
-    is_balanced = search.is_balanced & ~search.is_moving
-    by_body = system.by_body(jnp.abs(leftover), system.layout.velocities)
-    unbalanced = join([by_body[n].max() if n in by_body else 0.0 for n in model.names])
+    owners = np.repeat(
+        np.flatnonzero(np.isin(model.names, [*model.bodies])), system.layout.velocities
+    )
+    unbalanced = (
+        jnp.zeros(len(model.names)).at[owners].max(jnp.nan_to_num(outcome.leftover, nan=jnp.inf))
+    )
     fault = first_fault(
         (Status.INVALID_NUMBER, ~are_valid()),
-        (Status.CANNOT_ASSEMBLE, gaps),
+        (Status.CANNOT_ASSEMBLE, outcome.gaps),
         (
-            Status.NO_EQUILIBRIUM,
-            jnp.where(is_balanced, 0.0, jnp.nan_to_num(unbalanced, nan=jnp.inf)),
+            Status.LOSES_STABILITY,
+            jnp.where(outcome.stable_share < 1, 100 * outcome.stable_share, 0.0),
         ),
+        (Status.NO_EQUILIBRIUM, unbalanced),
     )
     void = jnp.where(fault.status == Status.OK, 1.0, jnp.nan)
-    motion = jax.tree.map(lambda values: values * void, rest.motion(multipliers))
-    ending = Ending(fault, time, search.iterations, 0, search.iterations, False)
+    motion = jax.tree.map(lambda values: values * void, outcome.motion)
+    ending = Ending(fault, time, outcome.iterations, 0, outcome.iterations, False)
     return State(model, time, motion, None, ending, Names(model.names, rules))
-
-
-def _sink(rest: Rest, scales: Scales) -> _Search:
-    """Newton's method within a trusted radius, with every stiffness taken as positive.
-
-    So it goes downhill, and through free flight, where there is no stiffness at all.
-    """
-
-    def iterate(search: _Search) -> _Search:
-        here = rest._replace(position=search.position)
-        force, multipliers, largest = here.balance()
-        freedom, rounding = here.freedom(), scales.rounding(search.position)
-        stiffnesses, axes = jnp.linalg.eigh(freedom @ here.stiffness(multipliers) @ freedom)
-        shares, noise = force @ axes, jnp.abs(stiffnesses) * rounding
-        is_balanced = jnp.all(jnp.abs(shares) <= _BALANCE * largest + 100 * noise)
-        shares = jnp.where(jnp.abs(shares) > _NEUTRAL * largest + noise / 8, shares, 0.0)
-        firmness = jnp.abs(stiffnesses) + length(shares) / search.radius
-        step = axes @ jnp.where(shares == 0, 0.0, shares / firmness)
-        step /= jnp.maximum(
-            jnp.max(jnp.abs(step) * rest.units * rest.system.is_angular) / _MAX_TURN, 1
-        )
-
-        # A straight step stretches whatever is stiff, such as a curved wall. Let that settle too.
-        is_stiff = jnp.abs(stiffnesses) > _STIFF * length(shares) / search.radius
-        compliances = jnp.where(
-            is_stiff & (noise > _NEUTRAL * noise.max()), 1 / jnp.abs(stiffnesses), 0.0
-        )
-
-        def close(position: Array, _: None) -> tuple[Array, Any]:
-            there = here._replace(position=position)
-            force = there.balance()[0]
-            shift = there.nearest(axes @ (compliances * (force @ axes)), there.errors())[0]
-            return there.moved(shift).position, (position, force, length(shift))
-
-        tried = lax.scan(close, here.moved(step).position, length=_CLOSING_ITERATIONS)[1]
-        there, later_force = here._replace(position=tried[0][-1]), tried[1][-1]
-        is_downhill = dot(force + later_force, step) > 0
-        is_downhill &= tried[2].sum() <= length(step)  # or else the settling has run away
-        is_good = is_downhill & jnp.all(scales.is_closed(there.errors(), 1e-10))
-        radius = jnp.where(
-            is_good, jnp.minimum(2 * search.radius, 1e3 * scales.size), length(step) / 4
-        )
-        is_moving = length(step) > rounding
-        position = choose(is_good, there.position, search.position)
-        return _Search(position, radius, is_balanced, is_moving, search.iterations + 1)
-
-    return lax.while_loop(
-        lambda search: search.is_moving & (search.iterations < _MAX_ITERATIONS),
-        iterate,
-        _Search(rest.position, scales.resolution / 10, False, True, 0),
-    )
-
-
-def _with_derivative(placed: Rest, position: Array) -> Rest:
-    """By the implicit function theorem: the derivative of one more Newton step.
-
-    Along a direction without stiffness, the rest position moves as the assembled one does.
-    """
-    frozen = lax.stop_gradient(placed._replace(position=position))
-    multipliers, freedom = frozen.balance()[1], frozen.freedom()
-    stiffness = frozen.stiffness(multipliers)
-    drift = placed.position - lax.stop_gradient(placed.position)
-    carried = frozen.system.velocity_along(lax.stop_gradient(placed.position), drift) / frozen.units
-    rest = placed._replace(position=position).moved(carried)
-
-    closing = frozen.nearest(jnp.zeros(len(freedom)), rest.errors())[0]
-    resistance = rest.resistance(rest.motion(multipliers))[0] + stiffness @ closing
-    compliance = jnp.linalg.pinv(freedom @ stiffness @ freedom, rtol=_NEUTRAL)
-    step = closing - freedom @ compliance @ freedom @ resistance
-    return rest.moved(step - lax.stop_gradient(step))

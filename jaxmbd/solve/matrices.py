@@ -81,6 +81,14 @@ def times(matrix: Matrix, vector: Array) -> Array:
     return added_at(matrix.shape[0], rows, products)
 
 
+def diagonal_of(matrix: Any) -> Array:
+    """Of a `Sparse` one on the coordinates."""
+    stacks = [over_rows(lambda own: dot(own, np.eye(len(own))), stack) for stack in matrix.stacks]
+    return added_at(
+        matrix.shape[0], [places.tables[VELOCITIES] for places in matrix.patches], stacks
+    )
+
+
 def bordered(corner: Any, jacobian: Any, reactions: Any = None) -> Matrix:
     """``[[corner, reactions.T], [jacobian, 0]]``. By default, the reactions are the Jacobian."""
 
@@ -140,7 +148,7 @@ def geometry_of(jacobian: Sparse, metric: Array, reactions: Sparse | None = None
     return _block_factors(frozen[0], jnp.pad(frozen[1], (0, jacobian.shape[0])), REDUNDANCY, False)
 
 
-def constrained_factors(corner: Sparse, jacobian: Sparse, metric: Array) -> BlockFactors:
+def constrained_factors(corner: Sparse, jacobian: Any, metric: Array) -> BlockFactors:
     is_redundant = geometry_of(jacobian, metric).is_skipped
     return _block_factors(lax.stop_gradient(bordered(corner, jacobian)), None, 0.0, is_redundant)
 

@@ -9,16 +9,18 @@ import numpy as np
 from jax import lax
 from jax.scipy.linalg import solve_triangular
 
-from jaxmbd.core.errors import ModelError, unknown_name
+from jaxmbd.core.errors import ModelError, SimulationError, unknown_name
 from jaxmbd.core.quantities import is_traced
-from jaxmbd.core.vectors import Array, components, join
-from jaxmbd.solve.equilibrium import equilibrium
+from jaxmbd.core.vectors import Array, components, dot, join
+from jaxmbd.solve.equilibrium import state_at_rest
 from jaxmbd.solve.outcome import over_batch
-from jaxmbd.solve.rest import Rest
+from jaxmbd.solve.rest import MAX_DENSE, Rest, eigenpairs
 from jaxmbd.solve.state import State, check_model_and_start
+from jaxmbd.solve.subspace import lowest_modes
 from jaxmbd.system.model import Model
 
 _NEUTRAL = 1e-14  # a squared frequency below this share of the largest is rounding
+_USUAL_OF_MANY, _MOST_OF_MANY = 10, 80
 
 
 class Modes(eqx.Module):
@@ -54,31 +56,68 @@ def modes(model: Model, *, at: State | None = None, count: int | None = None) ->
         at: The position to linearise about. By default, ``equilibrium(model)``.
         count: How many to return. By default one for each degree of freedom; but under `jax.jit`
             and `jax.vmap`, where that is not known, one for each coordinate. Any beyond the
-            degrees of freedom have an infinite frequency.
+            degrees of freedom have an infinite frequency. A model of more than 180 coordinates
+            gives ten by default, and at most 80.
     """
     check_model_and_start(model, at)
-    coordinates = sum(len(body.is_angular(model.space)) for body in model.bodies.values())
-    if count is not None and not (isinstance(count, int | np.integer) and 0 < count <= coordinates):
-        raise ModelError(f"count must be a whole number from 1 to {coordinates}, not {count!r}.")
-    state = equilibrium(model) if at is None else at.in_model(model)
-    frequencies, damping_ratios, shapes, freedoms = _modes(state)
-    if count is None and not is_traced(freedoms):
-        count = int(freedoms)
+    outlines = model.outlines
+    coordinates = sum(len(outlines[name].is_angular(model.space)) for name in model.bodies)
+    is_dense = coordinates <= MAX_DENSE or model.is_small
+    most = coordinates if is_dense else _MOST_OF_MANY
+    if count is not None and not (isinstance(count, int | np.integer) and 0 < count <= most):
+        raise ModelError(f"count must be a whole number from 1 to {most}, not {count!r}.")
+    # A column past its buckling load is wanted straight, so that a frequency can say so.
+    state = (
+        state_at_rest(model, np.zeros(()), None, True, may_be_unstable=True)
+        if at is None
+        else at.in_model(model)
+    )
+    frequencies, damping_ratios, shapes = _modes(
+        state, None if is_dense else int(count or _USUAL_OF_MANY)
+    )
+    if not is_traced(stiff := lax.stop_gradient(frequencies)):
+        if state.ok and np.isnan(stiff).any():
+            raise SimulationError(
+                "The modes did not converge, since many lie close together. Raise count."
+            )
+        count = count or int(np.sum(stiff != np.inf))
     return Modes(frequencies[:count], damping_ratios[:count], state, shapes[:count])
 
 
-@jax.jit
-def _modes(state: State) -> tuple[Array, Array, Array, Array]:
+@jax.jit(static_argnames="lowest")
+def _modes(state: State, lowest: int | None) -> tuple[Array, Array, Array]:
     system = state.system_of(state.model, state.time)
     motion = state.motion_in(system)
     rest = Rest(system, motion.position, motion.law_states, motion.latches)
+    squares, shapes, multipliers = (
+        _all_modes(rest) if lowest is None else lowest_modes(rest, lowest)
+    )
+    motion = rest.motion(multipliers)
+
+    def resistance(velocity: Array) -> Array:
+        return system.residuals(
+            motion._replace(velocity=velocity), jnp.zeros(()), multipliers
+        ).force
+
+    damping = jax.vmap(
+        lambda shape: dot(shape, jax.jvp(resistance, (motion.velocity,), (shape,))[1])
+    )(shapes)
+    is_bound = (squares != 0) & ~jnp.isinf(squares)
+    rates = jnp.sqrt(jnp.abs(jnp.where(is_bound, squares, 1.0)))
+    largest = jnp.abs(shapes / rest.units).argmax(1, keepdims=True)
+    void = jnp.where(state.ok, 1.0, jnp.nan)
+    return (
+        void
+        * jnp.where(is_bound, jnp.sign(squares) * rates / (2 * np.pi), lax.stop_gradient(squares)),
+        void * jnp.where(is_bound, damping / (2 * rates), 0.0),
+        void * shapes * jnp.sign(jnp.take_along_axis(shapes, largest, 1)),
+    )
+
+
+def _all_modes(rest: Rest) -> tuple[Array, Array, Array]:
+    """Their squared angular frequencies, their shapes, and the multipliers."""
     multipliers, freedom = rest.balance()[1], rest.freedom()
     size = len(freedom)
-    damping, law_gearing = jax.jacfwd(
-        lambda speed: rest.resistance(
-            rest.motion(multipliers)._replace(velocity=rest.units * speed)
-        )
-    )(jnp.zeros(size))
 
     # Locked directions get a mass and the highest frequency, so that every shape stays fixed.
     mass = rest.mass()
@@ -86,10 +125,10 @@ def _modes(state: State) -> tuple[Array, Array, Array, Array]:
     factor = jnp.linalg.cholesky(freedom @ mass @ freedom + locked)
     whitening = solve_triangular(factor, np.eye(size), lower=True)
     basis = freedom @ whitening.T
-    unscaled = rest.stiffness(multipliers, law_gearing)
+    unscaled = rest.stiffness(multipliers, is_geared=True)
     stiffness = basis.T @ unscaled @ basis
     ceiling = lax.stop_gradient(2 * jnp.abs(stiffness).sum(axis=1).max() + 1e-6)
-    squares, axes = _eigenpairs(stiffness + ceiling * whitening @ locked @ whitening.T)
+    squares, axes = eigenpairs(stiffness + ceiling * whitening @ locked @ whitening.T)
 
     freedoms = jnp.round(jnp.nan_to_num(lax.stop_gradient(jnp.trace(freedom)), nan=size)).astype(
         int
@@ -97,39 +136,21 @@ def _modes(state: State) -> tuple[Array, Array, Array, Array]:
     is_free = np.arange(size) < freedoms
     shapes = jnp.where(is_free[:, None], (basis @ axes).T, 0.0)
     noise = ceiling + jnp.abs(unscaled).sum(axis=1).max() * (shapes**2).sum(axis=1)
-    is_neutral = jnp.abs(squares) < _NEUTRAL * noise
-    rates = jnp.sqrt(jnp.abs(jnp.where(is_neutral, 1.0, squares)))
-    shapes *= jnp.sign(jnp.take_along_axis(shapes, jnp.abs(shapes).argmax(1, keepdims=True), 1))
-    frequencies = jnp.where(is_neutral, 0.0, jnp.sign(squares) * rates / (2 * np.pi))
-    ratios = jnp.where(is_neutral, 0.0, jnp.sum(shapes @ damping * shapes, axis=1) / (2 * rates))
-    void = jnp.where(state.ok, 1.0, jnp.nan)
-    return (
-        void * jnp.where(is_free, frequencies, np.inf),
-        void * ratios,
-        void * shapes * rest.units,
-        freedoms,
-    )
-
-
-def _eigenpairs(matrix: Array) -> tuple[Array, Array]:
-    """Of the symmetric part. Unlike JAX's, their derivatives stay finite for repeated values."""
-    matrix = (matrix + matrix.T) / 2
-    values, vectors = jnp.linalg.eigh(lax.stop_gradient(matrix))
-    change = vectors.T @ (matrix - lax.stop_gradient(matrix)) @ vectors
-    gaps = values - values[:, None]
-    is_distinct = jnp.abs(gaps) > 1e3 * _NEUTRAL * jnp.abs(values).max()
-    mixing = jnp.where(is_distinct, change / jnp.where(is_distinct, gaps, 1.0), 0.0)
-    return values + jnp.diag(change), vectors + vectors @ mixing
+    squares = jnp.where(jnp.abs(squares) < _NEUTRAL * noise, 0.0, squares)
+    return jnp.where(is_free, squares, np.inf), shapes * rest.units, multipliers
 
 
 @jax.jit(static_argnames="frame")
 def _frame_shapes(state: State, shapes: Array, frame: str) -> Any:
     def of_state(state: State, shapes: Array) -> Array:
         system, space = state.system_of(state.model, state.time), state.model.space
-        position = state.motion_in(system).position
+        motion = state.motion_in(system)
 
         def of_mode(shape: Array) -> Array:
-            shift, turn = system.twists(position, shape, [frame])[frame]
+            near, (position, velocity, *_), alias = system.about_frame(
+                frame, motion._replace(velocity=shape)
+            )
+            shift, turn = near.twists(position, velocity, [alias])[alias]
             return join([components(shift, space.translations), components(turn, space.rotations)])
 
         return jax.vmap(of_mode)(shapes)

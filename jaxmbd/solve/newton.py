@@ -238,23 +238,26 @@ def _root_tangent(primals: Any, tangents: Any) -> tuple[Array, Array]:
     _, push = jax.linearize(residual, root)
     matrix = matrix_at(root)
     solvers = (
-        functools.partial(_refined, matrix, s) for s in (matrix.solve, matrix.solve_transposed)
+        functools.partial(refined, matrix.squared_size, _DERIVATIVE_TOLERANCE, solve)
+        for solve in (matrix.solve, matrix.solve_transposed)
     )
     return root, lax.custom_linear_solve(push, -imbalance, *solvers)
 
 
-def _refined(matrix: NewtonMatrix, solve: Residual, product: Residual, right_side: Array) -> Array:
+def refined(
+    squared_size: Residual, tolerance: float, solve: Residual, product: Residual, right_side: Array
+) -> Array:
     """Solve ``product(x) = right_side``, given an approximate inverse."""
     first = solve(right_side)
-    allowed = _DERIVATIVE_TOLERANCE**2 * matrix.squared_size(first)
+    allowed = tolerance**2 * squared_size(first)
 
     def refine(carry: Any) -> Any:
         solution, last_size, _, count = carry
         correction = solve(right_side - product(solution))
-        size = matrix.squared_size(correction)
+        size = squared_size(correction)
         # Corrections shrink by a steady factor, so the error that is left is the next one.
         is_rough = (size * (size / last_size) > allowed) & (count < _MAX_REFINEMENTS)
         return solution + correction, size, is_rough, count + 1
 
-    start = (first, matrix.squared_size(first), True, 1)
+    start = (first, squared_size(first), True, 1)
     return lax.while_loop(lambda carry: carry[2], refine, start)[0]

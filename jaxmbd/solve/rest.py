@@ -8,12 +8,18 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
-from jaxmbd.core.vectors import Array, dot
+from jaxmbd.core.vectors import Array
+from jaxmbd.solve.assembly import assemble_position
 from jaxmbd.solve.elimination import solve_constrained
 from jaxmbd.solve.scales import Scales
+from jaxmbd.solve.stillness import restoring_force
 from jaxmbd.system.equations import System
-from jaxmbd.system.layout import Motion
+from jaxmbd.system.layout import VELOCITIES, Motion
+
+MAX_DENSE = 180  # coordinates
+_REPEATED = 1e-11  # eigenvalues that differ by less than this share of the largest are equal
 
 
 class Rest(NamedTuple):
@@ -33,7 +39,7 @@ class Rest(NamedTuple):
         return self._replace(position=self.system.displaced(self.position, self.units * shift))
 
     def errors(self) -> Array:
-        return self.system.constraint_errors(self.system.offsets(self.position), jnp.zeros(()))
+        return self.system.position_errors(self.position, jnp.zeros(()))
 
     @jax.jit
     def jacobian(self) -> Array:
@@ -71,14 +77,41 @@ class Rest(NamedTuple):
         leftover, multipliers = self.nearest(applied, closed)
         return leftover, multipliers, jnp.max(jnp.abs(applied))
 
-    @jax.jit
-    def stiffness(self, multipliers: Array, law_gearing: Array | None = None) -> Array:
-        """With the stiffening by the reactions. Law states follow by `law_gearing`, if given."""
+    @jax.jit(static_argnames="is_geared")
+    def stiffness(self, multipliers: Array, is_geared: bool = False) -> Array:
+        """With the stiffening by the reactions."""
+        restoring = restoring_force(self.system, self.motion(multipliers), is_geared)
+        return self.units[:, None] * jax.vmap(restoring, out_axes=1)(
+            self.units * np.eye(len(self.units))
+        )
 
-        def resistance(shift: Array) -> Array:
-            moved = self.moved(shift)
-            if law_gearing is not None:
-                moved = moved._replace(law_states=self.law_states + dot(law_gearing, shift))
-            return self.resistance(moved.motion(multipliers))[0]
 
-        return jax.jacfwd(resistance)(jnp.zeros(len(self.units)))
+class Found(NamedTuple):
+    """Of a search for rest."""
+
+    motion: Motion
+    gaps: Array  # how far each part stays open
+    leftover: Array  # the force on each coordinate, if they are not in balance
+    stable_share: Array  # of the load, beyond which there is no stable position; or infinity
+    iterations: Array
+
+
+def assembled(system: System, earlier: Motion | None) -> tuple[Rest, Array]:
+    """Also how far each part stays open. An `earlier` motion gives the position and law states."""
+    position, gaps, _ = assemble_position(system.twin or system, earlier and earlier.position)
+    position = system.unstrained(position) if system.twin else position
+    if earlier is not None:
+        return Rest(system, position, earlier.law_states, earlier.latches), gaps
+    still = jnp.zeros(system.layout.size(VELOCITIES))
+    return Rest(system, position, *system.initial_states(position, still)), gaps
+
+
+def eigenpairs(matrix: Array) -> tuple[Array, Array]:
+    """Of the symmetric part. Unlike JAX's, their derivatives stay finite for repeated values."""
+    matrix = (matrix + matrix.T) / 2
+    values, vectors = jnp.linalg.eigh(lax.stop_gradient(matrix))
+    change = vectors.T @ (matrix - lax.stop_gradient(matrix)) @ vectors
+    gaps = values - values[:, None]
+    is_distinct = jnp.abs(gaps) > _REPEATED * jnp.abs(values).max()
+    mixing = jnp.where(is_distinct, change / jnp.where(is_distinct, gaps, 1.0), 0.0)
+    return values + jnp.diag(change), vectors + vectors @ mixing

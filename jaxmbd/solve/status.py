@@ -26,6 +26,7 @@ class Status(enum.IntEnum):
     STEP_TOO_COARSE = 8
     CRUSHED = 9
     NO_EQUILIBRIUM = 10
+    LOSES_STABILITY = 11
 
 
 _MESSAGES = {
@@ -68,6 +69,11 @@ _MESSAGES = {
     Status.NO_EQUILIBRIUM: (
         "No equilibrium was found: a force of about {amount:.3g} N on {culprit} is left over. "
         "Check that a joint, spring or contact resists every load."
+    ),
+    Status.LOSES_STABILITY: (
+        "The model passes a limit point or buckles at {amount:.4g} % of its loads and imposed "
+        "displacements, and has no stable equilibrium nearby beyond that. Lower them; or add a "
+        "small side load, which picks a buckled shape; or simulate, to follow a snap-through."
     ),
 }
 

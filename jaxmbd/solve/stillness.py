@@ -4,6 +4,7 @@ A mechanism at rest, or in uniform motion, shows no error at any step size. Its 
 vibrate, so until its accelerations change, the steps follow its highest natural frequency.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -20,24 +21,40 @@ from jaxmbd.system.layout import Motion
 _POWER_ITERATIONS = 8
 
 
-def highest_frequency(system: System, motion: Motion, scales: Scales) -> Array:
-    """In rad/s, by power iteration. Law states follow a shift as they do a velocity."""
-    time, (position, velocity, *_) = jnp.zeros(()), motion
-    mass, jacobian = mass_matrix(system, position), constraint_jacobian(system, position, time)
-    solve = constrained(mass, jacobian, scales.metric)
+def restoring_force(system: System, motion: Motion, is_geared: bool) -> Callable[[Array], Array]:
+    """The stiffness times a shift. If `is_geared`, law states follow it as they do a velocity."""
 
-    def response(changes: tuple[Array, Array, Array]) -> Any:
-        moved = motion._replace(position=changes[0], velocity=changes[1], law_states=changes[2])
-        residuals = system.residuals(moved, time, motion.multipliers)
+    def response(position: Array, velocity: Array, law_states: Array) -> tuple[Array, Array]:
+        moved = motion._replace(position=position, velocity=velocity, law_states=law_states)
+        residuals = system.residuals(moved, jnp.zeros(()), motion.multipliers)
         return residuals.force, residuals.law_rates
 
-    push = jax.linearize(response, (position, velocity, motion.law_states))[1]
+    def of(shift: Array) -> Array:
+        position, velocity, law_states = motion.position, motion.velocity, motion.law_states
+        law_shift = jnp.zeros_like(law_states)
+        if is_geared and len(law_states):
+            law_shift = jax.jvp(
+                lambda own: response(position, own, law_states)[1], (velocity,), (shift,)
+            )[1]
+        changes = (system.position_rate(position, shift), law_shift)
+        return jax.jvp(
+            lambda at, states: response(at, velocity, states)[0], (position, law_states), changes
+        )[1]
+
+    return of
+
+
+def highest_frequency(system: System, motion: Motion, scales: Scales) -> Array:
+    """In rad/s, by power iteration."""
+    time, (position, velocity, *_) = jnp.zeros(()), motion
+    mass, jacobian = mass_matrix(system, position), constraint_jacobian(system, position, time)
+    solve, restoring = (
+        constrained(mass, jacobian, scales.metric),
+        restoring_force(system, motion, True),
+    )
 
     def iterate(carry: Any, _: None) -> Any:
-        shift = carry[0]
-        law_shift = push((0 * position, shift, 0 * motion.law_states))[1]
-        force = push((system.position_rate(position, shift), 0 * shift, law_shift))[0]
-        shift = solve(force, jnp.zeros(jacobian.shape[0]))[0]
+        shift = solve(restoring(carry[0]), jnp.zeros(jacobian.shape[0]))[0]
         size = length(shift * scales.levers)
         return (shift / jnp.where(size == 0, 1.0, size), size), None
 

@@ -142,6 +142,11 @@ class System(eqx.Module):
         outlines = self.model.outlines
         return all(type(outlines[name]).stiffened is Solid.stiffened for name in self.model.bodies)
 
+    @property
+    def has_potential(self) -> bool:
+        outlines, space = self.model.outlines, self.model.space
+        return all(outlines[name].has_potential(space) for name in self.model.connections)
+
     def as_running(self) -> "System":
         """With each drive where it would be if it had run since time zero."""
         changes: dict[str, Any] = {"twin": self.twin and self.twin.as_running()}
