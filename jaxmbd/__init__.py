@@ -2,7 +2,7 @@
 
 import jax
 
-from jaxmbd import mechanisms
+from jaxmbd import mechanisms, reference
 from jaxmbd.core.errors import ModelError, SimulationError
 from jaxmbd.core.protocols import Marker
 from jaxmbd.core.vectors import length as norm
@@ -159,6 +159,7 @@ __all__ = [
     "plot",
     "poincare",
     "read_measurements",
+    "reference",
     "samples",
     "save",
     "sensitivity",
