@@ -26,6 +26,7 @@ exudyn.config.printToConsole = False
 RESTITUTION = 0.0133
 # Relative and absolute Newton tolerances: Exudyn's own, and the loosest that keep its accuracy.
 NEWTON_TOLERANCES = {"default": (1e-8, 1e-10), "loose": (1e-4, 1e-3)}
+EACH_STEP = "each step"  # in place of a contractivity: renew the Jacobian once a step
 
 
 class Peer:
@@ -123,7 +124,11 @@ class Peer:
         integration.discontinuous.useRecommendedStepSize = False
         integration.generalizedAlpha.constraintDriftTolerance = 1.0  # errors are measured instead
         newton = integration.newton
-        newton.useModifiedNewton, newton.modifiedNewtonContractivity = True, contractivity
+        newton.useModifiedNewton = True
+        if contractivity == EACH_STEP:
+            newton.modifiedNewtonJacUpdatePerStep = True
+        else:
+            newton.modifiedNewtonContractivity = contractivity
         newton.relativeTolerance, newton.absoluteTolerance = tolerances
         self.system.Assemble()
         begun = time.perf_counter()
