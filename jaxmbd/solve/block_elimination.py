@@ -1,9 +1,10 @@
 """Gaussian elimination of a large matrix, by the plan from its model's graph.
 
-It is one list of block products and one of substitutions, so its code is the same for any model.
+It loops over lists of equal blocks, so its code is the same for any model. A pivot block is
+factorised, not inverted: a rod's are too ill-conditioned for that.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -15,7 +16,7 @@ from jax import lax
 from jaxmbd.core.vectors import Array, dot
 from jaxmbd.kernel.stacking import as_rows, over_rows, taken
 from jaxmbd.kernel.tables import editable, read_row, set_row
-from jaxmbd.solve.elimination import Ordering, factorise
+from jaxmbd.solve.elimination import Factors, Ordering, factorise
 from jaxmbd.system.sparsity import Plan
 
 # A pendant constraint repeats no other, and a long tail of bodies makes its pivots very unequal.
@@ -23,7 +24,7 @@ _PENDANT_REDUNDANCY = 1e-13
 
 
 class BlockFactors(eqx.Module):
-    """As `Factors`. Each pivot block is stored as minus its inverse."""
+    """As `Factors`. The upper couplings have been divided by their pivot blocks."""
 
     blocks: Array
     diagonal: Array | None  # for the unknowns that the plan leaves out
@@ -46,20 +47,56 @@ class BlockFactors(eqx.Module):
 
     @jax.jit
     def solve(self, right_side: Array) -> Array:
-        def substitute(x: Array, step: Array) -> tuple[Array, None]:
-            target, place, source = step[::-1] if self.is_transposed else step
+        plan, is_transposed = self.plan, self.is_transposed
+
+        def couple(x: Array, target: Array, place: Array, source: Array) -> Array:
             block = read_row(self.blocks, place)
-            change = dot(block.T if self.is_transposed else block, read_row(x, source))
-            return set_row(
-                x, target, jnp.where(target == source, 0.0, read_row(x, target)) - change
-            ), None
+            if is_transposed:
+                target, block, source = source, block.T, target
+            return set_row(x, target, read_row(x, target) - dot(block, read_row(x, source)))
+
+        def by_lower(number: Array, x: Array) -> Array:
+            pivot, later, _, place = read_row(plan.links, number)
+            return couple(x, later, place, pivot)
+
+        def at_pivot(x: Array, step: Any) -> tuple[Array, None]:
+            number, (place, first, last, *_) = step
+            own = _unpacked(read_row(self.blocks, place))
+            if is_transposed:
+                x = _over(first, last, by_lower, x, plan)
+                return set_row(x, number, own.transposed.solve(read_row(x, number))), None
+            x = set_row(x, number, own.solve(read_row(x, number)))
+            return _over(first, last, by_lower, x, plan), None
+
+        def lower_sweep(x: Array) -> Array:
+            return lax.scan(at_pivot, x, (np.arange(len(plan.pivots)), plan.pivots), reverse=is_transposed)[0]
+
+        def upper_sweep(x: Array) -> Array:
+            def by_upper(x: Array, link: Array) -> tuple[Array, None]:
+                return couple(x, link[0], link[2], link[1]), None
+
+            return lax.scan(by_upper, x, plan.links, reverse=not is_transposed)[0] if len(plan.links) else x
 
         alone = right_side if self.diagonal is None else right_side / self.diagonal
-        if not len(self.plan.pivots):
+        if not len(plan.pivots):
             return alone
-        x = editable(_in_blocks(self.plan, right_side, 0.0))
-        x = lax.scan(substitute, x, self.plan.substitutions, reverse=self.is_transposed)[0]
-        return _flat(self.plan, x, alone)
+        x = editable(_in_blocks(plan, right_side, 0.0))
+        x = lower_sweep(upper_sweep(x)) if is_transposed else upper_sweep(lower_sweep(x))
+        return _flat(plan, x, alone)
+
+
+def _over(first: Array, last: Array, body: Callable[[Array, Any], Any], tables: Any, plan: Plan) -> Any:
+    return lax.fori_loop(first, last, body, tables) if len(plan.links) else tables
+
+
+def _packed(factors: Factors) -> Array:
+    return factors.lower.T + factors.upper + factors.inverse_pivots * np.eye(len(factors.lower))
+
+
+def _unpacked(block: Array) -> Factors:
+    above, order, unknown = np.triu(np.ones(block.shape), 1), np.arange(len(block)), np.zeros(0)
+    inverses = dot(block, np.eye(len(block)))
+    return Factors(Ordering(order, order, None), block.T * above, block * above, unknown, inverses, unknown, unknown)  # type: ignore[arg-type]
 
 
 def factorise_blocks(
@@ -74,15 +111,13 @@ def factorise_blocks(
     def subtract(number: Array, tables: tuple[Array, Array]) -> tuple[Array, Array]:
         (blocks, sizes), (target, left, right, watched) = tables, read_row(plan.products, number)
         product = dot(read_row(blocks, left)[:, None], read_row(blocks, right).T)
-        blocks = set_row(
-            blocks, target, jnp.where(target == right, 0.0, read_row(blocks, target)) - product
-        )
+        blocks = set_row(blocks, target, read_row(blocks, target) - product)
         if redundancy is not None:
             sizes = set_row(sizes, watched, read_row(sizes, watched) + dot(product, np.eye(width)))
         return blocks, sizes
 
     def eliminate(tables: tuple[Array, Array], step: Any) -> Any:
-        (blocks, sizes), (number, (place, first, last), extra, is_multiplier, *skipping) = (
+        (blocks, sizes), (number, (place, *ranges), extra, is_multiplier, *skipping) = (
             tables,
             step,
         )
@@ -95,9 +130,13 @@ def factorise_blocks(
             skipping[1],
             read_row(sizes, number),
         )
-        blocks = set_row(blocks, place, jax.vmap(own.solve, out_axes=1)(-np.eye(width)))
-        if len(plan.products):
-            blocks, sizes = lax.fori_loop(first, last, subtract, (blocks, sizes))
+
+        def divide(link: Array, blocks: Array) -> Array:
+            upper = read_row(plan.links, link)[2]
+            return set_row(blocks, upper, jax.vmap(own.solve, 1, 1)(read_row(blocks, upper)))
+
+        blocks = _over(ranges[0], ranges[1], divide, set_row(blocks, place, _packed(own)), plan)
+        blocks, sizes = _over(ranges[2], ranges[3], subtract, (blocks, sizes), plan)
         return (blocks, sizes), (own.pivots, own.weakness)
 
     is_pendant, shares = plan.is_pendant[:, None], None

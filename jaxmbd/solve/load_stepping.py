@@ -61,11 +61,11 @@ def _imbalance(system: System, motion: Motion) -> Array:
 
 def _firming(system: System, motion: Motion, imbalance: Array) -> tuple[Array, Array]:
     """For each kilogram: the stiffness that the loads would stretch by the size, and the least."""
-    scales, is_linear = Scales.of(system), ~system.is_angular * 1.0
-    mass = jnp.sum(system.momentum(motion.position, is_linear) * is_linear)
-    loads = jnp.abs(imbalance[: len(is_linear)]) / jnp.where(system.is_angular, scales.size, 1.0)
+    scales, stiffness = Scales.of(system), Stiffness(system, motion)
+    spans, mass = jnp.where(system.is_angular, scales.size, 1.0), stiffness.mass()
+    loads = jnp.abs(imbalance[: len(spans)]) / spans
     firm = loads.sum() / scales.size / mass
-    least = _SOFTEST * firm + NOISE * Stiffness(system, motion).largest()[0] / mass
+    least = _SOFTEST * firm + NOISE * stiffness.largest()[0] / mass
     return firm, jnp.where(least > 0, least, 1.0)
 
 
@@ -82,7 +82,7 @@ def _follow_loads(rest: Rest, may_be_unstable: Array) -> _Search:
     def iterate(search: _Search) -> _Search:
         pace, trial, is_first = search.pace, search.trial, search.corrections == 0
         share, stiffness = pace.share + pace.stride, Stiffness(system, trial)
-        factors = stiffness.factors(least + pace.tie, search.last_step)
+        factors = stiffness.factors(least + pace.tie, least, search.last_step)
         pull = jnp.pad(
             pace.tie * system.momentum(trial.position, search.offset), (0, len(trial.multipliers))
         )
@@ -95,7 +95,7 @@ def _follow_loads(rest: Rest, may_be_unstable: Array) -> _Search:
         is_exact = size <= _EXACT * scales.resolution + scales.rounding(trial.position)
         # Reactions stiffen or soften the model, so stability shows only once they are in.
         has_converged = ~is_first & (is_exact | (~is_last & (reach(step) <= _ROUGH * moved)))
-        unstable = stiffness.unstable_directions(factors)
+        unstable = factors.unstable_directions
         # Without a potential, pivots change sign in pairs for no physical reason.
         is_stable = (unstable if system.has_potential else unstable % 2) == 0
         is_at_rest = pace.is_tied & is_exact & (search.corrections <= 1)

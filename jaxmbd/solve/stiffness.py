@@ -10,6 +10,7 @@ from jax import lax
 
 from jaxmbd.core.vectors import Array, dot, join, split
 from jaxmbd.kernel.program import natively
+from jaxmbd.kernel.stacking import over_rows, taken
 from jaxmbd.solve.block_elimination import BlockFactors
 from jaxmbd.solve.matrices import (
     Sparse,
@@ -24,11 +25,37 @@ from jaxmbd.solve.newton import refined
 from jaxmbd.solve.scales import Scales
 from jaxmbd.solve.stillness import restoring_force
 from jaxmbd.system.equations import System
-from jaxmbd.system.layout import MOTION, POSITIONS, VELOCITIES, Motion
+from jaxmbd.system.layout import CONSTRAINTS, MOTION, POSITIONS, VELOCITIES, Motion
 from jaxmbd.system.patches import by_patch
 
 NOISE = 1e-14  # the share of the largest stiffness that rounding can leave in a soft direction
 _TOLERANCE = 1e-12
+_BRACING = 1e7
+
+
+class _Braced(NamedTuple):
+    """The factors of a matrix in which a spring doubles each constraint.
+
+    That leaves the shifts as they are. Without it, a rod is eliminated as if it floated, and its
+    last pivots are mere rounding.
+    """
+
+    factors: BlockFactors
+    braces: Array
+
+    @property
+    def transposed(self) -> "_Braced":
+        return self._replace(factors=self.factors.transposed)
+
+    @property
+    def unstable_directions(self) -> Array:
+        """By Sylvester's law, each constraint that is not redundant gives one negative pivot."""
+        pivots = self.factors.pivots
+        return jnp.sum(pivots < 0) - jnp.sum(pivots[len(pivots) - len(self.braces) :] != 0)
+
+    def solve(self, right_side: Array) -> Array:
+        braces = jnp.pad(self.braces, (len(right_side) - len(self.braces), 0))
+        return self.factors.solve(right_side) + braces * right_side
 
 
 class Stiffness(NamedTuple):
@@ -62,19 +89,29 @@ class Stiffness(NamedTuple):
             stiffnesses / masses
         )
 
-    def factors(self, firming: Array, last_step: tuple[Array, Array] | None = None) -> BlockFactors:
-        """Bordered by the constraints, and with `firming` times the mass matrix added."""
-        system, position = self.system, self.motion.position
-        matrix = jax.tree.map(
-            lambda k, m: k + firming * m, self.matrix(last_step), mass_matrix(system, position)
-        )
-        jacobian = constraint_jacobian(system, position, jnp.zeros(()))
-        return constrained_factors(matrix, jacobian, Scales.of(system).metric)
+    def mass(self) -> Array:
+        """Of all the bodies, times the number of directions that they move in."""
+        is_linear = ~self.system.is_angular * 1.0
+        return jnp.sum(self.system.momentum(self.motion.position, is_linear) * is_linear)
 
-    def unstable_directions(self, factors: BlockFactors) -> Array:
-        """By Sylvester's law, each constraint that is not redundant gives one negative pivot."""
-        held = factors.pivots[len(self.motion.velocity) :]
-        return jnp.sum(factors.pivots < 0) - jnp.sum(held != 0)
+    def factors(self, firming: Array, least: Array, last_step: tuple[Array, Array] | None = None) -> _Braced:
+        """Bordered by the constraints, and with `firming` times the mass matrix added.
+
+        `least` is the firming that just outweighs rounding.
+        """
+        system, position, scales = self.system, self.motion.position, Scales.of(self.system)
+        jacobian: Any = constraint_jacobian(system, position, jnp.zeros(()))
+        mobilities = times(jax.tree.map(jnp.square, jacobian), 1 / scales.levers**2)
+        braces = _BRACING * least * self.mass() / jnp.where(mobilities > 0, mobilities, 1.0)
+
+        def summed(stiffness: Array, mass: Array, rows: Array, own: Array) -> Array:
+            return stiffness + firming * mass + dot((own[:, None] * rows).T[:, None], rows.T)
+
+        matrix, mass = self.matrix(last_step), mass_matrix(system, position)
+        shares = [taken(braces, places.tables[CONSTRAINTS]) for places in matrix.patches]
+        pieces = zip(matrix.stacks, mass.stacks, jacobian.stacks, shares, strict=True)  # type: ignore[union-attr]
+        matrix = matrix.like([over_rows(summed, *own) for own in pieces], matrix.rows, matrix.columns)
+        return _Braced(constrained_factors(matrix, jacobian, scales.metric), braces)
 
     def product(self, firming: Any) -> Callable[[Array], Array]:
         """With the same matrix. It is taken from the strains, which loses far less to rounding."""
@@ -105,7 +142,7 @@ class Stiffness(NamedTuple):
 
         def solve(right_sides: Array, is_transposed: bool) -> Array:
             linearised = Stiffness(*frozen, self.is_vibrating)
-            factors, product = linearised.factors(sum(firmings)), linearised.product(firmings[0])
+            factors, product = linearised.factors(sum(firmings), sum(firmings)), linearised.product(firmings[0])
             if is_transposed:
                 factors, pull = factors.transposed, jax.linear_transpose(product, right_sides[0])
                 product = lambda unknowns: pull(unknowns)[0]  # noqa: E731

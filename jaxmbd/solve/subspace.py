@@ -83,7 +83,7 @@ def _firm_enough(stiffness: Stiffness) -> tuple[Array, Array]:
     least = jnp.where(least > 0, least, 1.0)
 
     def is_too_soft(firming: Array) -> Array:
-        return (stiffness.unstable_directions(stiffness.factors(firming)) != 0) & (
+        return (stiffness.factors(firming, least).unstable_directions != 0) & (
             firming < least / NOISE**2
         )
 

@@ -33,17 +33,15 @@ class Insertion(NamedTuple):
 class Plan:
     """Blocks of unknowns are numbered as they are eliminated, and blocks of the matrix by storage.
 
-    A row of `products` is (target, left, right, watched): the target loses left times right, or if
-    it is the right one becomes minus that. A row of `substitutions` is (target, block, source), and
-    does the same to blocks of a vector.
+    A pivot has a link to each later block that it is coupled with.
     """
 
     unknowns: np.ndarray  # in each block; one past the last for padding
     is_multiplier: np.ndarray
     is_pendant: np.ndarray
-    pivots: np.ndarray  # for each block: its place in storage, then the range of its products
-    products: np.ndarray
-    substitutions: np.ndarray
+    pivots: np.ndarray  # its place in storage, the range of its links, and that of its products
+    links: np.ndarray  # the pivot, the later block, and the places of the upper and lower coupling
+    products: np.ndarray  # the places of target -= left @ right, and whose pivot that may cancel
     stored: int  # the last is a bin for blocks that are known to be zero
     insertions: list[Insertion | None]
 
@@ -157,18 +155,16 @@ def plan_of(
     )
     at = {pair: place for place, pair in enumerate(pairs)}
 
-    pivots, products, forward, backward = [], [], [], []
+    pivots, links, products = [], [], []
     for k, others in later.items():
-        first, own = len(products), numbers[k]
-        products += [(at[k, j], at[k, k], at[k, j], len(units)) for j in others]
+        first_link, first_product = len(links), len(products)
         for i in others:
-            watched = numbers[i] if is_multiplier[numbers[i]] > is_multiplier[own] else len(units)
-            products += [
-                (at[i, j], at[i, k], at[k, j], watched if i == j else len(units)) for j in others
-            ]
-        pivots.append((at[k, k], first, len(products)))
-        forward += [(own, at[k, k], own), *((numbers[i], at[i, k], own) for i in others)]
-        backward += [(own, at[k, j], numbers[j]) for j in others]
+            links.append((numbers[k], numbers[i], at[k, i], at[i, k]))
+            is_watched = is_multiplier[numbers[i]] > is_multiplier[numbers[k]]
+            for j in others:
+                watched = numbers[i] if is_watched and i == j else len(units)
+                products.append((at[i, j], at[i, k], at[k, j], watched))
+        pivots.append((at[k, k], first_link, len(links), first_product, len(products)))
 
     def insertion(places: Places, table: np.ndarray) -> Insertion:
         ranges = [
@@ -184,9 +180,9 @@ def plan_of(
         _padded([(block, unit + graph.sizes[unit]) for block, unit in units.items()], width, size),
         is_multiplier,
         np.array(is_pendant, bool),
-        np.array(pivots, int).reshape(-1, 3),
+        np.array(pivots, int).reshape(-1, 5),
+        np.array(links, int).reshape(-1, 4),
         np.array(products, int).reshape(-1, 4),
-        np.array(forward + backward[::-1], int).reshape(-1, 3),
         len(at) + 1,
         [
             insertion(p, t) if used else None
