@@ -1,5 +1,6 @@
 """Compile a scalar program to machine code, and run batches of it on threads."""
 
+import collections
 import ctypes
 import functools
 import math
@@ -17,6 +18,7 @@ from jaxmbd.kernel.llvm_ir import print_module
 OPTIMISATION = 2  # LLVM's level
 _CACHE_LINE = 64
 _MAX_GROUPS_PER_TASK = 256  # bounds the address table, and keeps the threads evenly loaded
+_MAX_KEPT_SCRATCH = 2**26  # bytes. Fresh pages can cost more than a short call itself.
 _ENTRY_TYPE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 
 
@@ -41,6 +43,7 @@ class Kernel:
         operands = [*procedure.inputs, *outputs]
         own = [item for item in live if isinstance(item, Buffer) and item not in operands]
         self._lanes = lanes
+        self._spare_scratch: collections.deque[np.ndarray] = collections.deque(maxlen=1)
         self._constants = [buffer.data for buffer in own if buffer.data is not None]
         scratch = [buffer for buffer in own if buffer.data is None]
         lines = [math.ceil(b.size * b.dtype.itemsize / _CACHE_LINE) for b in scratch]
@@ -77,7 +80,7 @@ class Kernel:
                 return next(tasks, None)
 
         def work() -> None:
-            scratch = np.empty((self._lanes, self._scratch_bytes), np.uint8)
+            scratch = self._borrowed_scratch()
             lane_starts = scratch.ctypes.data + self._scratch_bytes * np.arange(self._lanes)
             for first in iter(next_task, None):
                 count = min(per_task, groups - first)
@@ -89,6 +92,8 @@ class Kernel:
                 table[:, :-1] = operands.reshape(count, self._lanes, -1).swapaxes(1, 2)
                 table[:, -1] = lane_starts
                 self._entry(table.ctypes.data, count)
+            if scratch.nbytes <= _MAX_KEPT_SCRATCH:
+                self._spare_scratch.append(scratch)
 
         if threads == 1:
             work()
@@ -96,6 +101,12 @@ class Kernel:
         with ThreadPoolExecutor(threads) as pool:  # ctypes releases the interpreter lock
             for worker in [pool.submit(work) for _ in range(threads)]:
                 worker.result()
+
+    def _borrowed_scratch(self) -> np.ndarray:
+        try:
+            return self._spare_scratch.pop()
+        except IndexError:
+            return np.empty((self._lanes, self._scratch_bytes), np.uint8)
 
 
 def _compile(source: str) -> llvm.ExecutionEngine:
