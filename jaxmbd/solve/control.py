@@ -3,12 +3,12 @@
 import math
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmbd.core.vectors import Array, dot
+from jaxmbd.core.vectors import Array
 from jaxmbd.kernel.tables import choose
+from jaxmbd.solve.accuracy import accuracy_for, squared_excess
 from jaxmbd.solve.contacts import Gaps
 from jaxmbd.solve.load_watch import LoadWatch
 from jaxmbd.solve.scales import Scales
@@ -20,9 +20,7 @@ from jaxmbd.system.layout import Motion, Rates
 
 # Step sizes as shares of the whole run.
 _FIRST, _LONGEST, _LEAST_STILL = 1e-5, 1e-2, 1e-6
-_SLOWEST = 1e-3  # a coordinate is followed relative to its own speed, down to this share of all
-# A law state acts only through the motion, whose error is controlled too, so it is allowed more.
-_LAW_ALLOWANCE = 10
+_LEAST_STILL_OF_MESH = 1e-4  # its highest frequencies belong to the mesh, not to the body
 _AIM = 0.2  # the share of the allowed error that the next step is sized for
 _BEND_AIM = 0.6  # likewise for the loads
 _MOST_HALVINGS, _RUNGS_PER_DOUBLING = 4, 4
@@ -119,7 +117,7 @@ class _ControlledPace(NamedTuple):
     order: Array
     steps_at_order: Array
     still_step: Array  # the longest while nothing has happened; then zero
-    top_speeds: Array
+    extremes: Any  # see `accuracy`
     approach: Approach
     imposed_speeds: Array
     load_watch: LoadWatch
@@ -141,14 +139,15 @@ class ErrorControl(NamedTuple):
     def begin(self, motion: Motion) -> _ControlledPace:
         orders, tolerance = self.settings.method.orders, jnp.asarray(self.settings.tolerance)
         phase = jnp.exp(jnp.log(10 * tolerance) / (orders[-1] + 1))  # that one step may cover
+        least = _LEAST_STILL_OF_MESH if self.system.model.has_mesh else _LEAST_STILL
         still_step = phase / highest_frequency(self.system, motion, self.scales)
-        still_step = jnp.minimum(jnp.fmax(still_step, _LEAST_STILL * self.duration), self._longest)
+        still_step = jnp.minimum(jnp.fmax(still_step, least * self.duration), self._longest)
         return _ControlledPace(
             jnp.minimum(_FIRST * self.duration, still_step / 100),
             jnp.int64(orders[0]),
             jnp.int64(0),
             still_step,
-            jnp.zeros_like(motion.velocity),
+            accuracy_for(self.system, motion),
             Approach.starting_at(self.system, motion, self.scales),
             self.system.imposed_speeds(motion.position, jnp.zeros(())),
             LoadWatch.starting_at(self.system, motion, self.scales),
@@ -162,12 +161,12 @@ class ErrorControl(NamedTuple):
 
     def judge(self, pace: _ControlledPace, trial: Trial) -> Verdict:
         approach = pace.approach.after(self.system, trial.reached, self.scales, trial.size)
-        top_speeds = jnp.maximum(pace.top_speeds, jnp.abs(trial.reached.velocity))
+        extremes = pace.extremes.after(self.system, trial.reached, self.scales)
         imposed = self.system.imposed_speeds(trial.reached.position, trial.time)
         is_sound = trial.is_solved & ~pace.approach.overshoots(approach, trial.size)
         is_sound &= ~self._has_jumped(imposed - pace.imposed_speeds, trial.size)
-        excess = self._squared_excess(trial, top_speeds)
         tolerance = jnp.asarray(self.settings.tolerance)
+        excess = squared_excess(self.system, extremes, trial, self.scales, tolerance)
         load_watch, bend = pace.load_watch.after(
             self.system, trial.reached, trial.time, trial.size, self.scales, tolerance
         )
@@ -196,7 +195,7 @@ class ErrorControl(NamedTuple):
             restarts | (order != pace.order), 0, pace.steps_at_order + is_accepted
         )
         learnt = choose(
-            is_accepted, (still_step, top_speeds, approach, imposed, load_watch), pace[3:]
+            is_accepted, (still_step, extremes, approach, imposed, load_watch), pace[3:]
         )
         delays = pace.approach.delays(approach, self.scales, self.duration)
         return Verdict(
@@ -221,22 +220,6 @@ class ErrorControl(NamedTuple):
         """A short enough step would pass a jump in a drive's speed, with a meaningless load."""
         is_large = jnp.abs(speed_changes) * self.duration > _JUMP * self.scales.size
         return jnp.any(is_large) & (step < _INSTANT * self.duration)
-
-    def _squared_excess(self, trial: Trial, top_speeds: Array) -> Array:
-        """At each order, the error over what is allowed."""
-        scales, tolerance = self.scales, jnp.asarray(self.settings.tolerance)
-        rounding = scales.rounding(trial.reached.position)
-        distance = tolerance * scales.resolution
-        # Relative to the speed too, so that a small vibration is followed as well as a large one.
-        own_speeds = top_speeds * scales.levers + _SLOWEST * scales.speed(top_speeds)
-        speed = jnp.minimum(distance / trial.size, tolerance * own_speeds)
-        weights = Rates(
-            scales.levers / (distance + rounding),
-            scales.levers / (speed + rounding / trial.size),
-            1 / (_LAW_ALLOWANCE * tolerance * scales.law_states),
-        )
-        shares = jnp.hstack(jax.tree.map(jnp.multiply, trial.errors, weights))
-        return dot(shares, shares)
 
     def _best_order(self, pace: _ControlledPace, excess: Array, is_accepted: Array) -> Any:
         """Among this order and its neighbours, the one that allows the longest next step."""

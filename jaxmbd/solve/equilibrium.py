@@ -8,7 +8,6 @@ import numpy as np
 
 from jaxmbd.core.conversion import as_float64
 from jaxmbd.core.errors import ModelError
-from jaxmbd.core.protocols import Mesh
 from jaxmbd.core.vectors import Array, Scalar
 from jaxmbd.kernel.tracing import is_plain_call
 from jaxmbd.solve.blame import first_fault
@@ -59,8 +58,7 @@ def _equilibrium(model: Model, time: Array, start: State | None, may_be_unstable
     system = System.of(model, time) if start is None else start.system_of(model, time)
     earlier = None if start is None else start.motion_in(system)
     rules, are_valid = validity(model, {START_OK_RULE: start.ok} if start else {})
-    has_mesh = any(isinstance(part, Mesh) for part in model.outlines.values())
-    if system.patches and (has_mesh or system.layout.size(VELOCITIES) > MAX_DENSE):
+    if system.patches and (model.has_mesh or system.layout.size(VELOCITIES) > MAX_DENSE):
         outcome = stepped_to_rest(system, earlier, may_be_unstable)
     else:
         outcome = sunk_to_rest(system, earlier)

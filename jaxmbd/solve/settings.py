@@ -4,7 +4,6 @@ from typing import Any
 
 from jaxmbd.core.conversion import converted
 from jaxmbd.core.errors import ModelError
-from jaxmbd.core.frames import Space
 from jaxmbd.core.quantities import (
     NOT_NEGATIVE,
     POSITIVE,
@@ -17,6 +16,7 @@ from jaxmbd.core.vectors import Scalar
 from jaxmbd.solve.bdf import BDF
 from jaxmbd.solve.methods import Method
 from jaxmbd.solve.newmark import GeneralisedAlpha
+from jaxmbd.system.model import Model
 
 DEFAULT_TOLERANCE = 1e-7
 
@@ -39,10 +39,12 @@ class Settings(Component):
 
     @classmethod
     def checked(
-        cls, space: Space, method: Any, constraints: Any, step: Any, tolerance: Any, **limits: Any
+        cls, model: Model, method: Any, constraints: Any, step: Any, tolerance: Any, **limits: Any
     ) -> "Settings":
         if method is None:
-            method = BDF() if step is None else GeneralisedAlpha()
+            # Above second order, BDF excites the fast vibrations that a mesh always has.
+            controlled = BDF(max_order=2) if model.has_mesh else BDF()
+            method = controlled if step is None else GeneralisedAlpha()
         if not isinstance(method, Method):
             raise ModelError(
                 f"method must be BDF(), GeneralisedAlpha(), Newmark() or HHT(), not {method!r}."
@@ -56,6 +58,6 @@ class Settings(Component):
         elif method.needs_error_control:
             raise ModelError(f"{type(method).__name__} chooses its own steps. Leave out `step`.")
         given = cls(method, constraints, step=step, tolerance=tolerance, **limits)
-        settings: Settings = converted(given, "", space)
-        raise_if_invalid(settings, "", space)
+        settings: Settings = converted(given, "", model.space)
+        raise_if_invalid(settings, "", model.space)
         return settings

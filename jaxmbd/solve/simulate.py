@@ -66,7 +66,7 @@ def simulate(
     times = _checked_times(times)
     _check_start(start, times)
     limits = {"max_step": max_step, "max_steps": max_steps, "max_iterations": max_iterations}
-    settings = Settings.checked(model.space, method, constraints, step, tolerance, **limits)
+    settings = Settings.checked(model, method, constraints, step, tolerance, **limits)
     extra_peaks = (peaks,) if isinstance(peaks, str) else tuple(peaks)
     request = Request(model, times, settings, start, extra_peaks, backend)
 

@@ -113,8 +113,11 @@ class Model(eqx.Module):
         solids = [part for part in self.outlines.values() if isinstance(part, Solid)]
         coordinates = len(solids) * len(self.space.translations + self.space.rotations)
         is_few = len(self.names) - len(solids) <= _SMALL_CONNECTIONS
-        has_mesh = any(isinstance(solid, Mesh) for solid in solids)
-        return is_few and coordinates <= _SMALL_COORDINATES and not has_mesh
+        return is_few and coordinates <= _SMALL_COORDINATES and not self.has_mesh
+
+    @property
+    def has_mesh(self) -> bool:
+        return any(isinstance(part, Mesh) for part in self.outlines.values())
 
     def frame_names(self) -> list[str]:
         """All that a joint, load or signal can refer to: bodies, the ground, and their markers."""

@@ -117,7 +117,7 @@ def _changes(
 
 
 def _settings(options: Mapping[str, Any], setup: Setup) -> Settings:
-    settings = Settings.checked(setup.model.space, **options)
+    settings = Settings.checked(setup.model, **options)
     for name, sensor in setup.sensors.items():
         if settings.step is not None and settings.step > sensor.longest_step():
             raise ModelError(f"The filter of {name} needs a step of {sensor.longest_step():g} s.")
