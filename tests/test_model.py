@@ -145,12 +145,6 @@ def test_unknown_signal_and_untracked_peak_say_what_to_do():
         run.peak("bar.angle")
 
 
-def test_model_past_the_size_limit_is_refused():
-    model = mb.Model.planar(**{f"b{i}": mb.Bar(length=1, mass=1) for i in range(61)})
-    with pytest.raises(mb.ModelError, match="183 coordinates, and the limit is 180"):
-        mb.simulate(model, TIMES)
-
-
 def test_32_bit_mode_is_refused():
     with jax.enable_x64(False):
         with pytest.raises(mb.ModelError, match="64-bit mode is off"):

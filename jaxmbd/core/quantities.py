@@ -168,7 +168,9 @@ class Check(NamedTuple):
         return f"{path} is {self._shown(field)}, but it must be {wording}{comparison}."
 
     def _shown(self, field: str) -> str:
-        value = np.asarray(children(self.owner)[field])
+        if (value := children(self.owner)[field]) is None:
+            return "missing"
+        value = np.asarray(value)
         text = np.array2string(value, separator=", ", formatter={"all": "{:g}".format}, threshold=9)
         declaration = declared(self.owner).get(field)
         return " ".join(f"{text} {declaration.unit if declaration else ''}".split())

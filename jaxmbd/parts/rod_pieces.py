@@ -156,9 +156,13 @@ class _Edge(_Span):
 
     def section_loads(self, position: Array, velocity: Array, space: Space) -> Strain:
         strain, rate = self._straining(position, velocity, space)
+        levers = join(
+            [1.0, np.ones(2) * (1 + strain.linear[0])]
+        )  # across, it acts on the stretched edge
         if self.damping is not None:
             strain = jax.tree.map(lambda own, change: own + self.damping * change, strain, rate)
-        return self._stress(strain)
+        force, moment = self._stress(strain)
+        return Strain(force / levers, moment)
 
     def potential_energy(self, position: Array, gravity: Array, space: Space) -> Array:
         first, second = self._ends(position, space)

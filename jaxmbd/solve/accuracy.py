@@ -25,7 +25,9 @@ class _TopSpeeds(NamedTuple):
     def after(self, system: System, motion: Motion, scales: Scales) -> "_TopSpeeds":
         return _TopSpeeds(jnp.maximum(self.speeds, jnp.abs(motion.velocity)))
 
-    def weights(self, system: System, scales: Scales, tolerance: Array, rounding: Array, step: Array) -> tuple[Array, Any]:
+    def weights(
+        self, system: System, scales: Scales, tolerance: Array, rounding: Array, step: Array
+    ) -> tuple[Array, Any]:
         distance = tolerance * scales.resolution
         own_speeds = self.speeds * scales.levers + _SLOWEST * scales.speed(self.speeds)
         speed = jnp.minimum(distance / step, tolerance * own_speeds)
@@ -43,12 +45,20 @@ class _Excursion(NamedTuple):
 
     def after(self, system: System, motion: Motion, scales: Scales) -> "_Excursion":
         moved = system.velocity_along(self.origin, motion.position - self.origin)
-        return self._replace(farthest=jnp.maximum(self.farthest, jnp.max(jnp.abs(moved) * scales.levers)))
+        return self._replace(
+            farthest=jnp.maximum(self.farthest, jnp.max(jnp.abs(moved) * scales.levers))
+        )
 
-    def weights(self, system: System, scales: Scales, tolerance: Array, rounding: Array, step: Array) -> tuple[Array, Any]:
+    def weights(
+        self, system: System, scales: Scales, tolerance: Array, rounding: Array, step: Array
+    ) -> tuple[Array, Any]:
         outlines = system.model.outlines
-        counts = [x.node_count() if isinstance(x := outlines[n], Mesh) else 1 for n in system.model.bodies]
-        shares = np.repeat(np.power(counts, -0.5), system.layout.velocities)  # a mesh counts by its mean
+        counts = [
+            x.node_count() if isinstance(x := outlines[n], Mesh) else 1 for n in system.model.bodies
+        ]
+        shares = np.repeat(
+            np.power(counts, -0.5), system.layout.velocities
+        )  # a mesh counts by its mean
         distance = tolerance * jnp.minimum(scales.resolution, _EXCURSIONS * self.farthest)
         return shares * scales.levers / (distance + rounding), 0.0
 
@@ -59,7 +69,9 @@ def accuracy_for(system: System, start: Motion) -> _TopSpeeds | _Excursion:
     return _TopSpeeds(jnp.zeros_like(start.velocity))
 
 
-def squared_excess(system: System, extremes: Any, trial: Any, scales: Scales, tolerance: Array) -> Array:
+def squared_excess(
+    system: System, extremes: Any, trial: Any, scales: Scales, tolerance: Array
+) -> Array:
     """At each order, the error over what is allowed."""
     rounding = scales.rounding(trial.reached.position)
     of_motion = extremes.weights(system, scales, tolerance, rounding, trial.size)

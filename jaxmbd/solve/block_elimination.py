@@ -69,13 +69,19 @@ class BlockFactors(eqx.Module):
             return _over(first, last, by_lower, x, plan), None
 
         def lower_sweep(x: Array) -> Array:
-            return lax.scan(at_pivot, x, (np.arange(len(plan.pivots)), plan.pivots), reverse=is_transposed)[0]
+            return lax.scan(
+                at_pivot, x, (np.arange(len(plan.pivots)), plan.pivots), reverse=is_transposed
+            )[0]
 
         def upper_sweep(x: Array) -> Array:
             def by_upper(x: Array, link: Array) -> tuple[Array, None]:
                 return couple(x, link[0], link[2], link[1]), None
 
-            return lax.scan(by_upper, x, plan.links, reverse=not is_transposed)[0] if len(plan.links) else x
+            return (
+                lax.scan(by_upper, x, plan.links, reverse=not is_transposed)[0]
+                if len(plan.links)
+                else x
+            )
 
         alone = right_side if self.diagonal is None else right_side / self.diagonal
         if not len(plan.pivots):
@@ -85,7 +91,9 @@ class BlockFactors(eqx.Module):
         return _flat(plan, x, alone)
 
 
-def _over(first: Array, last: Array, body: Callable[[Array, Any], Any], tables: Any, plan: Plan) -> Any:
+def _over(
+    first: Array, last: Array, body: Callable[[Array, Any], Any], tables: Any, plan: Plan
+) -> Any:
     return lax.fori_loop(first, last, body, tables) if len(plan.links) else tables
 
 
@@ -96,7 +104,15 @@ def _packed(factors: Factors) -> Array:
 def _unpacked(block: Array) -> Factors:
     above, order, unknown = np.triu(np.ones(block.shape), 1), np.arange(len(block)), np.zeros(0)
     inverses = dot(block, np.eye(len(block)))
-    return Factors(Ordering(order, order, None), block.T * above, block * above, unknown, inverses, unknown, unknown)  # type: ignore[arg-type]
+    return Factors(
+        Ordering(order, order, None),
+        block.T * above,
+        block * above,
+        unknown,
+        inverses,
+        unknown,
+        unknown,
+    )  # type: ignore[arg-type]
 
 
 def factorise_blocks(

@@ -94,7 +94,9 @@ class Stiffness(NamedTuple):
         is_linear = ~self.system.is_angular * 1.0
         return jnp.sum(self.system.momentum(self.motion.position, is_linear) * is_linear)
 
-    def factors(self, firming: Array, least: Array, last_step: tuple[Array, Array] | None = None) -> _Braced:
+    def factors(
+        self, firming: Array, least: Array, last_step: tuple[Array, Array] | None = None
+    ) -> _Braced:
         """Bordered by the constraints, and with `firming` times the mass matrix added.
 
         `least` is the firming that just outweighs rounding.
@@ -110,7 +112,9 @@ class Stiffness(NamedTuple):
         matrix, mass = self.matrix(last_step), mass_matrix(system, position)
         shares = [taken(braces, places.tables[CONSTRAINTS]) for places in matrix.patches]
         pieces = zip(matrix.stacks, mass.stacks, jacobian.stacks, shares, strict=True)  # type: ignore[union-attr]
-        matrix = matrix.like([over_rows(summed, *own) for own in pieces], matrix.rows, matrix.columns)
+        matrix = matrix.like(
+            [over_rows(summed, *own) for own in pieces], matrix.rows, matrix.columns
+        )
         return _Braced(constrained_factors(matrix, jacobian, scales.metric), braces)
 
     def product(self, firming: Any) -> Callable[[Array], Array]:
@@ -142,7 +146,10 @@ class Stiffness(NamedTuple):
 
         def solve(right_sides: Array, is_transposed: bool) -> Array:
             linearised = Stiffness(*frozen, self.is_vibrating)
-            factors, product = linearised.factors(sum(firmings), sum(firmings)), linearised.product(firmings[0])
+            factors, product = (
+                linearised.factors(sum(firmings), sum(firmings)),
+                linearised.product(firmings[0]),
+            )
             if is_transposed:
                 factors, pull = factors.transposed, jax.linear_transpose(product, right_sides[0])
                 product = lambda unknowns: pull(unknowns)[0]  # noqa: E731
