@@ -57,6 +57,7 @@ class Loop:
     initial: Sequence[Node]
     test: Block
     body: Block
+    invariants: list[Node] = field(default_factory=list)  # some that are best computed before it
 
 
 @dataclass(eq=False)

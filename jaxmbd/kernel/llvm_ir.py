@@ -96,6 +96,7 @@ class _Printer:
         kept = [i for i, result in enumerate(loop.results) if result in self.live]
         results = [loop.results[i] for i in kept]
         initial = self.values(loop.initial[i] for i in kept)
+        self.values(node for node in loop.invariants if node in self.live)
         before, header = self.label, self.enter()
         first_phi = len(self.lines)
         self.lines += [""] * len(kept)  # filled in once the body has named the new values

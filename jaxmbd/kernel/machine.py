@@ -52,7 +52,9 @@ class Kernel:
         self._scratch_bytes |= _CACHE_LINE
         buffers = [*operands, *(buffer for buffer in own if buffer.data is not None)]
         places = dict(zip(scratch, starts, strict=True))
-        self._engine = _compile(print_module(procedure.body, buffers, places, live, lanes))
+        self._engine = _compile(
+            print_module(procedure.body, buffers, places, live, lanes), procedure.has_rows
+        )
         self._entry = _ENTRY_TYPE(self._engine.get_function_address("kernel"))
 
     def __call__(self, arrays: Sequence[np.ndarray], batch: tuple[int, ...]) -> None:
@@ -109,7 +111,7 @@ class Kernel:
             return np.empty((self._lanes, self._scratch_bytes), np.uint8)
 
 
-def _compile(source: str) -> llvm.ExecutionEngine:
+def _compile(source: str, has_rows: bool) -> llvm.ExecutionEngine:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     machine = llvm.Target.from_default_triple().create_target_machine(
@@ -123,7 +125,12 @@ def _compile(source: str) -> llvm.ExecutionEngine:
     options = llvm.create_pipeline_tuning_options(speed_level=OPTIMISATION)
     options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
     passes = llvm.create_pass_builder(machine, options)
-    passes.getModulePassManager().run(module, passes)
+    pipeline = passes.getModulePassManager()
+    if has_rows:  # its hundreds of loops would take the full pipeline seconds, and gain nothing
+        pipeline = llvm.create_new_module_pass_manager()
+        pipeline.add_simplify_cfg_pass()
+        pipeline.add_loop_rotate_pass()
+    pipeline.run(module, passes)
     engine = llvm.create_mcjit_compiler(module, machine)
     engine.finalize_object()
     return engine

@@ -85,6 +85,7 @@ class RowLoop:
             return self._load(self.builder.buffers[args[0]], args[1], args[2].value)
         if not _is_cheap(node):
             self.builder.remember((node, self.count), self, self.outer)
+            self.loop.invariants += [arg for arg in node.args if arg.args and not arg.varies]
         return graph.apply(node.op, *args, dtype=node.dtype)
 
     def _load(self, buffer: Buffer, base: Node, offset: int) -> Node:

@@ -73,7 +73,7 @@ def modes(model: Model, *, at: State | None = None, count: int | None = None) ->
         else at.in_model(model)
     )
     frequencies, damping_ratios, shapes = _modes(
-        state, None if is_dense else int(count or _USUAL_OF_MANY)
+        state, None if is_dense else int(count or _USUAL_OF_MANY), at is None
     )
     if not is_traced(stiff := lax.stop_gradient(frequencies)):
         if state.ok and np.isnan(stiff).any():
@@ -84,13 +84,14 @@ def modes(model: Model, *, at: State | None = None, count: int | None = None) ->
     return Modes(frequencies[:count], damping_ratios[:count], state, shapes[:count])
 
 
-@jax.jit(static_argnames="lowest")
-def _modes(state: State, lowest: int | None) -> tuple[Array, Array, Array]:
-    system = state.system_of(state.model, state.time)
-    motion = state.motion_in(system)
+@jax.jit(static_argnames=("lowest", "is_balanced"))
+def _modes(state: State, lowest: int | None, is_balanced: bool) -> tuple[Array, Array, Array]:
+    system, motion = state.system_of(state.model, state.time), state._motion
     rest = Rest(system, motion.position, motion.law_states, motion.latches)
     squares, shapes, multipliers = (
-        _all_modes(rest) if lowest is None else lowest_modes(rest, lowest)
+        _all_modes(rest)
+        if lowest is None
+        else lowest_modes(rest, motion.multipliers if is_balanced else None, lowest)
     )
     motion = rest.motion(multipliers)
 
@@ -144,7 +145,7 @@ def _all_modes(rest: Rest) -> tuple[Array, Array, Array]:
 def _frame_shapes(state: State, shapes: Array, frame: str) -> Any:
     def of_state(state: State, shapes: Array) -> Array:
         system, space = state.system_of(state.model, state.time), state.model.space
-        motion = state.motion_in(system)
+        motion = state._motion
 
         def of_mode(shape: Array) -> Array:
             near, (position, velocity, *_), alias = system.about_frame(

@@ -1,6 +1,8 @@
 """The lowest modes of a large model, by subspace iteration on its shifted inverse."""
 
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,10 +12,12 @@ from jax.scipy.linalg import solve_triangular
 
 from jaxmbd.core.vectors import Array
 from jaxmbd.kernel.program import natively
-from jaxmbd.solve.matrices import constrained, constraint_jacobian, diagonal_of, mass_matrix
+from jaxmbd.solve.matrices import constrained, constraint_jacobian
 from jaxmbd.solve.rest import Rest, eigenpairs
 from jaxmbd.solve.scales import Scales
 from jaxmbd.solve.stiffness import NOISE, Stiffness
+from jaxmbd.system.equations import System
+from jaxmbd.system.layout import Motion
 
 _MAX_ITERATIONS = 500
 _TOLERANCE = 1e-8  # of a mode's residual
@@ -22,59 +26,103 @@ _NEUTRAL = 1e-6  # a squared frequency below this share of the first shift is ro
 _LOCKED = 1e-15  # a flexibility below this share of the largest is that of a constraint
 
 
-def lowest_modes(rest: Rest, count: int) -> tuple[Array, Array, Array]:
+def lowest_modes(rest: Rest, multipliers: Array | None, count: int) -> tuple[Array, Array, Array]:
     """Their squared angular frequencies, which are NaN if not found; shapes; and multipliers."""
-    system, time, width = rest.system, jnp.zeros(()), 2 * count + 8
-    unloaded = rest.motion()
-    jacobian = constraint_jacobian(system, rest.position, time)
-    applied = -system.residuals(unloaded, time, unloaded.multipliers).force
-    _, multipliers = constrained(None, jacobian, Scales.of(system).metric)(
-        applied, unloaded.multipliers
-    )
-    stiffness = Stiffness(system, rest.motion(multipliers), is_vibrating=True)
-    least, firming = natively(lambda: _firm_enough(stiffness))()
-    solve = stiffness.solver(firming, 0.0, width)
-    momenta = jax.vmap(lambda shape: system.momentum(rest.position, shape))
-    roots = lax.stop_gradient(jnp.sqrt(diagonal_of(mass_matrix(system, rest.position))))
-
-    def iterate(shapes: Array) -> tuple[Array, Array, Array]:
-        """Rows of unit modal mass that span the same; their deflections; and the flexibility."""
-        basis = jnp.linalg.qr((shapes * roots).T)[0].T / roots
-        factor = jnp.linalg.cholesky(basis @ momenta(basis).T)
-        basis = solve_triangular(factor, basis, lower=True)
-        forces = momenta(basis)
-        deflections = solve(jnp.pad(forces, [(0, 0), (0, len(multipliers))]))[:, : len(roots)]
-        flexibility = forces @ deflections.T
-        # Which keeps the rows independent in a model with fewer freedoms than there are rows.
-        return (
-            basis,
-            deflections + _LOCKED * lax.stop_gradient(jnp.trace(flexibility)) * basis,
-            flexibility,
+    system = rest.system
+    if multipliers is None:
+        unloaded, time = rest.motion(), jnp.zeros(())
+        applied = -system.residuals(unloaded, time, unloaded.multipliers).force
+        nearest = constrained(
+            None, constraint_jacobian(system, rest.position, time), Scales.of(system).metric
         )
+        _, multipliers = nearest(applied, unloaded.multipliers)
+    motion = rest.motion(multipliers)
+    least, firming = natively(lambda: _firm_enough(Stiffness(system, motion, True)))()
+    flexibilities, shapes = _converged(count, system, motion, firming)
+    flexibilities, shapes = flexibilities[:count], shapes[:count]
+    is_free = ~(flexibilities <= 1e2 * _LOCKED * flexibilities[0])
+    squares = 1 / jnp.where(is_free, flexibilities, 1.0) - firming
+    squares = jnp.where(jnp.abs(squares) < _NEUTRAL * least, 0.0, squares)
+    return (
+        jnp.where(is_free, squares, np.inf),
+        jnp.where(is_free[:, None], shapes, 0.0),
+        multipliers,
+    )
+
+
+class _Subspace(NamedTuple):
+    basis: Array  # rows of unit modal mass, which are orthogonal
+    deflections: Array  # under the inertia of each
+    flexibility: Array
+
+
+def _iteration(
+    system: System, motion: Motion, firming: Array, width: int
+) -> Callable[[Array], _Subspace]:
+    """From any rows that span a subspace."""
+    solve = Stiffness(system, motion, True).solver(firming, 0.0, width)
+
+    def iterate(shapes: Array) -> _Subspace:
+        basis = jnp.linalg.qr(shapes.T)[0].T
+        forces = jax.vmap(system.momentum, (None, 0))(motion.position, basis)
+        factor = jnp.linalg.cholesky(basis @ forces.T)
+        basis, forces = jnp.split(
+            solve_triangular(factor, jnp.hstack([basis, forces]), lower=True), 2, axis=1
+        )
+        deflections = solve(jnp.pad(forces, [(0, 0), (0, len(motion.multipliers))]))[
+            :, : basis.shape[1]
+        ]
+        flexibility = forces @ deflections.T
+        # This keeps the rows independent in a model with fewer freedoms than there are rows.
+        deflections += _LOCKED * lax.stop_gradient(jnp.trace(flexibility)) * basis
+        return _Subspace(basis, deflections, flexibility)
+
+    return iterate
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _converged(count: int, system: System, motion: Motion, firming: Array) -> tuple[Array, Array]:
+    """Flexibilities, largest first, and their shapes. Those beyond `count` only speed it up."""
+    width, levers = 2 * count + 8, Scales.of(system).levers
+    iterate = _iteration(system, motion, firming, width)
 
     def search(carry: Any) -> Any:
-        basis, deflections, flexibility = lax.stop_gradient(iterate(carry[0]))
+        basis, deflections, flexibility = iterate(carry[0])
         values, axes = jnp.linalg.eigh(-flexibility)
         shapes, deflections = axes.T @ basis, axes.T @ deflections
-        misses = jnp.linalg.norm((deflections + values[:, None] * shapes) * roots, axis=1)
-        allowed = -_TOLERANCE * values - 1e3 * _LOCKED * values[0]
-        return deflections, jnp.any((misses > allowed)[:count]), carry[2] + 1
+        misses, sizes = (
+            jnp.linalg.norm(x * levers, axis=1)
+            for x in (deflections + values[:, None] * shapes, shapes)
+        )
+        allowed = -(_TOLERANCE * values + 1e3 * _LOCKED * values[0]) * sizes
+        return deflections, (-values, shapes), jnp.any((misses > allowed)[:count]), carry[3] + 1
 
-    guess = jax.random.normal(jax.random.key(0), (width, len(roots))) / roots
-    guess, is_rough, _ = lax.while_loop(
-        lambda carry: carry[1] & (carry[2] < _MAX_ITERATIONS), search, (guess, True, 0)
+    guess = jnp.cos(jnp.arange(1.0, width * len(levers) + 1) ** 2).reshape(
+        width, -1
+    )  # in no special directions
+    _, (values, shapes), is_rough, _ = lax.while_loop(
+        lambda carry: carry[2] & (carry[3] < _MAX_ITERATIONS),
+        search,
+        (guess, (jnp.zeros(width), guess), True, 0),
     )
-    shapes = lax.fori_loop(
-        0, _DIFFERENTIATED_ITERATIONS, lambda _, own: iterate(own)[1], lax.stop_gradient(guess)
-    )
-    basis, _, flexibility = iterate(shapes)
-    values, axes = eigenpairs(-flexibility)
-    values, shapes = -values[:count], (axes.T @ basis)[:count]
-    is_free = values > 1e2 * _LOCKED * values[0]
-    squares = 1 / jnp.where(is_free, values, 1.0) - firming
-    squares = jnp.where(jnp.abs(squares) < _NEUTRAL * least, 0.0, squares)
-    squares = jnp.where(is_rough, jnp.nan, jnp.where(is_free, squares, np.inf))
-    return squares, jnp.where(is_free[:, None], shapes, 0.0), multipliers
+    return jnp.where(is_rough, jnp.nan, values), shapes
+
+
+@_converged.defjvp
+def _converged_tangent(count: int, primals: Any, tangents: Any) -> Any:
+    """A derivative converges as the iteration does, so some more iterations give it."""
+    values, shapes = _converged(count, *primals)
+
+    def further(*given: Any) -> tuple[Array, Array]:
+        iterate = _iteration(*given, width=len(shapes))
+        start = _Subspace(shapes, shapes, jnp.diag(values))
+        last = lax.fori_loop(
+            0, _DIFFERENTIATED_ITERATIONS, lambda _, own: iterate(own.deflections), start
+        )
+        negated, axes = eigenpairs(-last.flexibility)
+        return -negated + 0 * values, axes.T @ last.basis
+
+    return jax.jvp(further, primals, tangents)
 
 
 def _firm_enough(stiffness: Stiffness) -> tuple[Array, Array]:
