@@ -1,5 +1,9 @@
 """A differentiable multibody simulator for mechanisms with play and friction in their joints."""
 
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
 import jax
 
 from jaxmbd import mechanisms
@@ -75,6 +79,16 @@ from jaxmbd.view.plot import plot
 # In float32, a position of 0.17 m is rounded to 1 % of a typical penetration.
 jax.config.update("jax_enable_x64", True)
 
+if TYPE_CHECKING:
+    from jaxmbd import export
+else:
+
+    def __getattr__(name: str) -> ModuleType:
+        if name != "export":  # it is imported when first used
+            raise AttributeError(f"module 'jaxmbd' has no attribute {name!r}")
+        return importlib.import_module("jaxmbd.export")
+
+
 __all__ = [
     "BDF",
     "HHT",
@@ -144,6 +158,7 @@ __all__ = [
     "bifurcation",
     "contact_modulus",
     "equilibrium",
+    "export",
     "fit",
     "identifiability",
     "journal_orbit",

@@ -1,0 +1,1 @@
+"""A whole model as an FMI 2.0 co-simulation FMU."""
