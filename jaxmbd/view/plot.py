@@ -27,15 +27,19 @@ def plot(run: Run, *signals: str) -> "Figure":
     return figure
 
 
-def plot_fit(measured: "DataFrame", predicted: "DataFrame") -> "Figure":
-    """Draw each column of both tables, above their difference."""
+def plot_overlay(
+    measured: "DataFrame",
+    predicted: "DataFrame",
+    names: tuple[str, str, str] = ("measured", "fitted", "residual"),
+) -> "Figure":
+    """Draw each column of both tables, above their difference. `names` labels the three."""
     figure, panels = time_panels([2, 1] * len(measured.columns))
     for signal, upper, lower in zip(measured, panels[::2], panels[1::2], strict=True):
         data, model = measured[signal].dropna(), predicted[signal].dropna()
-        upper.plot(data, ".", color="0.6", markersize=3, label="measured")
-        upper.plot(model, linewidth=1, label="fitted")
+        upper.plot(data, ".", color="0.6", markersize=3, label=names[0])
+        upper.plot(model, linewidth=1, label=names[1])
         lower.plot(data - model, color="0.3", linewidth=0.6)
         upper.set_ylabel(label(str(signal)))
-        lower.set_ylabel("residual")
+        lower.set_ylabel(names[2])
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
     return figure

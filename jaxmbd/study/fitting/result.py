@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from jaxmbd.study.fitting.estimates import Estimates
 from jaxmbd.study.fitting.sensor import Sensor
 from jaxmbd.system.model import Model
-from jaxmbd.view.plot import plot_fit
+from jaxmbd.view.plot import plot_overlay
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -36,7 +36,7 @@ class Fit(Estimates):
 
     def plot(self, record: int = 0) -> "Figure":
         """Draw each signal of a record with its fit, above the residual."""
-        return plot_fit(self.measured[record], self.predicted[record])
+        return plot_overlay(self.measured[record], self.predicted[record])
 
     def _details(self) -> Iterator[str]:
         for signal, rms in self.rms.items():

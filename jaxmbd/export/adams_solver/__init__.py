@@ -1,0 +1,1 @@
+"""Datasets and user subroutines for Adams Solver."""
