@@ -16,6 +16,7 @@ jax.config.update("jax_traceback_in_locations_limit", 0)
 COMPILE_BOUND = """
     benchmarks contact continuation contract derivatives failures film_and_wear friction_laws
     ideal_joints loose_joints manual normal_laws parts reports spatial statics
+    export_adams export_fmu export_matching
 """
 LONG_RUNS = "README example_recovers fitting.md million network_friction preload sweeps.md"
 

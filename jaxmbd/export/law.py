@@ -1,5 +1,7 @@
 """A contact law as C, with its derivatives."""
 
+import math
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
@@ -18,7 +20,7 @@ from jaxmbd.export.writing import PathLike, write_files
 from jaxmbd.kernel.c_source import INCLUDES
 from jaxmbd.laws import use
 from jaxmbd.laws.friction import FrictionLaw
-from jaxmbd.laws.normal import NormalLaw
+from jaxmbd.laws.normal import CylinderInBore, NormalLaw
 
 _HEADING = """\
 /* The {kind} law {law}, written by jaxmbd in C99. Units are SI.
@@ -32,6 +34,12 @@ _HEADING = """\
  * {signs}
  */
 """
+_TAKEN = re.findall(
+    r"\w+",
+    """auto bool break case char const continue default do double else enum extern false float for
+    goto if inline int long main register restrict return round short signed sizeof static struct
+    switch true typedef union unsigned void volatile while""",
+)
 _SIGNS = {
     "normal": "Depth is negative in flight. The force pushes the surfaces apart, and never pulls.",
     "friction": "The force resists slip, so in steady sliding it has the sign of the slip.",
@@ -58,8 +66,12 @@ def c(
     """
     require_float64()
     check_name(name)
+    if name in _TAKEN or hasattr(math, name):
+        raise ModelError(f"{name!r} means something else in C. Choose another name.")
     is_normal = _kind_of(law, kind) == "normal"
     law = _checked(law, is_normal)
+    if radial_clearance is None and isinstance(law, CylinderInBore):
+        raise ModelError("CylinderInBore depends on its bore, so give the radial_clearance.")
     if radial_clearance is not None and not 0 < as_float64(radial_clearance, "clearance") < np.inf:
         raise ModelError(f"radial_clearance must be positive, not {radial_clearance!r}.")
 
