@@ -56,7 +56,7 @@ def assert_host_follows_simulate(model, duration, folder, atol):
     states, run = host.run(times, 1e-9), mb.simulate(model, times, tolerance=1e-9)
     table = run.to_pandas(*(f"{body}.{axis}" for body in model.bodies for axis in "xyz"))
     found = np.hstack([host.positions(states, number) for number in range(len(model.bodies))])
-    assert np.ptp(found, axis=0).reshape(-1, 3).max(axis=1).min() > 100 * atol
+    assert np.ptp(found[:, -3:], axis=0).max() > 1000 * atol
     np.testing.assert_allclose(found, table, atol=atol, rtol=0)
     return host
 
@@ -108,15 +108,15 @@ def test_spatial_joints_inertia_and_friction_move_as_in_simulate(tmp_path):
         hub=mb.RigidBody(
             mass=1, inertia=inertia, rotation=turns[2], centre_of_mass=(0.01, 0, 0.02), markers=ends
         ),
-        shaft=mb.Cylindrical("ground.axis", "hub"),
-        motor=mb.Motor("ground.axis", "hub", angle=lambda time: jnp.sin(8 * time)),
-        arm=mb.Bar(length=0.2, mass=0.5, inertia=inertia, rotation=turns[2] @ turns[1]),
-        cross=mb.Universal("hub.a", "arm.start"),
+        cross=mb.Universal("ground.axis", "hub"),
         ball=mb.RigidBody(mass=0.3, inertia=inertia / 10, markers=ends),
         socket=mb.ClearanceSpherical(
-            "arm.end", "ball.b", 0.02, 1e-3, mb.HuntCrossley(1e6, 5), friction
+            "hub.a", "ball.b", 0.02, 1e-3, mb.HuntCrossley(1e6, 5), friction
         ),
-        cord=mb.Distance("ground.hook", "ball.a", 0.5),
+        cord=mb.Distance("ground.hook", "ball.a", 0.45),
+        ram=mb.Actuator(
+            "ground.hook", "ball", position=lambda time: 0.02 * jnp.sin(20 * time) - 0.15
+        ),
     )
     assert_host_follows_simulate(model, 0.1, tmp_path, atol=2e-6)
 

@@ -139,10 +139,8 @@ class Constraints:
         if callable(speed):
             flags.append("VELOCITY")
             arguments["icdisp"] = position
-        if callable(position) or callable(speed):
-            law: dict[str, Any] = self._subroutines.motion(
-                name, speed if callable(speed) else position
-            )
+        if drive.follows_function:
+            law = self._subroutines.call("Motsub", name)
         else:
             travel = "" if speed is None else f" + ({number(float(speed))})*TIME"
             law = {"function": number(float(position)) + travel}

@@ -5,21 +5,22 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxmbd.core.errors import ModelError
+from jaxmbd.core.vectors import Array, join
 from jaxmbd.export.adams_solver.bodies import Geometry, Markers
 from jaxmbd.export.adams_solver.constraints import Constraints, constraining
 from jaxmbd.export.adams_solver.dataset import Dataset, number
 from jaxmbd.export.adams_solver.integrator import write_integrator
-from jaxmbd.export.adams_solver.loads import Load
 from jaxmbd.export.adams_solver.subroutines import Subroutines
 from jaxmbd.export.checks import check_model, checked_duration, checked_settings
 from jaxmbd.export.text import check_name, template
 from jaxmbd.export.writing import PathLike, write_folder
+from jaxmbd.kernel.program import natively
 from jaxmbd.parts.rigid import Bar, RigidBody
+from jaxmbd.solve.assembly import assemble
+from jaxmbd.solve.scales import Scales
 from jaxmbd.solve.simulate import simulate
-from jaxmbd.solve.state import State
 from jaxmbd.system.equations import System
 from jaxmbd.system.model import Model
 
@@ -56,20 +57,19 @@ def adams(
     write_integrator(dataset, settings, duration)
     system = jax.device_get(_placed(model))
     constraining(system)
+    subroutines = Subroutines(name, system)
 
-    geometry, own_states = jax.device_get(_at_start(simulate(model, [0.0]).final))
+    is_sound, geometry, starts = jax.device_get(_assembled(model))
+    if not is_sound:
+        simulate(model, [0.0])  # it names the part and the cause
+        raise ModelError("The mechanism cannot be assembled.")
     if model["gravity"] is not None:
         dataset.setting(
             "ACCGRAV", **dict(zip(("igrav", "jgrav", "kgrav"), model["gravity"], strict=False))
         )
     markers = Markers(dataset, geometry, [*model.bodies])
-    subroutines = Subroutines(name, dataset, markers)
     Constraints(dataset, markers, subroutines).write(system)
-    layout = system.layout
-    sizes = zip(layout.law_states, layout.latches, layout.constraints, strict=True)
-    for (part_name, part), counts in zip(system.model.connections.items(), sizes, strict=True):
-        if load := Load.of(part, model.space, *counts):
-            subroutines.load(part_name, part, load, load.initial_states(*own_states[part_name]))
+    subroutines.write_loads(dataset, markers, starts)
     for body_name in model.bodies:
         dataset.comment(f"The motion of {body_name}")
         for kind in ("DISPLACEMENT", "VELOCITY", "ACCELERATION"):
@@ -91,14 +91,19 @@ def _placed(model: Model) -> System:
 
 
 @jax.jit
-def _at_start(state: State) -> tuple[Geometry, dict[str, Any]]:
-    """With each connection's law states, latches and angle."""
-    system = _placed(state.model)
-    motion, layout = state.motion_in(system), system.layout
+def _assembled(model: Model) -> Any:
+    system = _placed(model)
+    return natively(_at_start, system)(system)
+
+
+def _at_start(system: System) -> tuple[Array, Geometry, dict[str, Any]]:
+    """Whether it can be assembled; its geometry; each connection's law states, latches and angle."""
+    (motion, faults), layout = assemble(system, Scales.of(system)), system.layout
+    is_sound = jnp.all(join(faults) == 0) & jnp.all(jnp.isfinite(join(motion)))
     law_states = system.by_connection(motion.law_states, layout.law_states)
     latches = system.by_connection(motion.latches, layout.latches)
-    own_states = {
+    starts = {
         name: (law_states[name], latches[name], offset.rotation.angle_about_z())
         for name, offset in system.offsets(motion.position).items()
     }
-    return Geometry.of(system, motion), own_states
+    return is_sound, Geometry.of(system, motion), starts

@@ -1,13 +1,12 @@
 """The user subroutines of a dataset, and the statements that call them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmbd.core.protocols import Connection
 from jaxmbd.core.vectors import Array, join
 from jaxmbd.export.adams_solver.bodies import Markers
 from jaxmbd.export.adams_solver.dataset import Dataset
@@ -15,42 +14,50 @@ from jaxmbd.export.adams_solver.loads import MEASURES, Load
 from jaxmbd.export.c_function import NumberTable, c_function, refusing
 from jaxmbd.export.text import c_string, remark, template
 from jaxmbd.kernel.c_source import INCLUDES
+from jaxmbd.parts.drives import Actuator, Motor
+from jaxmbd.system.equations import System
 
 
 class Subroutines:
     """Each load and each prescribed motion is an element, which USER's first number picks."""
 
-    def __init__(self, library: str, dataset: Dataset, markers: Markers):
-        self._library, self._dataset, self._markers = library, dataset, markers
+    def __init__(self, library: str, system: System):
+        self._library, self._parts = library, system.model.connections
+        self._elements: dict[str, int] = {}
+        self._loads: dict[str, Load] = {}
         self._definitions: list[str] = []
         self._rows: list[str] = []
         self._most_states = 1
+        layout = system.layout
+        sizes = zip(layout.law_states, layout.latches, layout.constraints, strict=True)
+        for (name, part), counts in zip(self._parts.items(), sizes, strict=True):
+            if load := Load.of(part, system.model.space, *counts):
+                self._loads[name] = load
+                self._define(name, part, load.evaluate, sum(load.sizes))
+            elif isinstance(part, Motor | Actuator) and part.follows_function:
+                function = part.speed if callable(part.speed) else getattr(part, part.position_name)
+                self._define(name, function, _with_derivatives, 0)
 
-    def load(self, name: str, part: Connection, load: Load, states: Sequence[float]) -> None:
-        """Write the force of a connection, and a DIFF for each of its states."""
-        dataset, markers = self._dataset, self._markers
-        element = self._define(name, part, load.evaluate, len(states))
-        dataset.comment(name)
-        base, follower = map(markers.on, part.ends())
-        numbers = [
-            element,
-            follower,
-            base,
-            markers.ground,
-            dataset.next_id("DIFF") if states else 0,
-        ]
-        if load.sforce_type:
-            call = self._call("Sfosub", *numbers)
-            dataset.add("SFORCE", load.sforce_type, i=follower, j=base, **call)
-        else:
-            floating, call = markers.floating(part.ends()[0]), self._call("Gfosub", *numbers)
-            dataset.add("GFORCE", i=follower, jfloat=floating, rm=markers.ground, **call)
-        for index, value in enumerate(states):
-            dataset.add("DIFF", ic=value, **self._call("Difsub", *numbers, index))
+    def write_loads(self, dataset: Dataset, markers: Markers, starts: Mapping[str, Any]) -> None:
+        """The force of each connection, and a DIFF for each of its states."""
+        for name, load in self._loads.items():
+            dataset.comment(name)
+            ends, states = self._parts[name].ends(), load.initial_states(*starts[name])
+            base, follower = map(markers.on, ends)
+            numbers = [follower, base, markers.ground, dataset.next_id("DIFF") if states else 0]
+            if load.sforce_type:
+                call = self.call("Sfosub", name, *numbers)
+                dataset.add("SFORCE", load.sforce_type, i=follower, j=base, **call)
+            else:
+                floating, call = markers.floating(ends[0]), self.call("Gfosub", name, *numbers)
+                dataset.add("GFORCE", i=follower, jfloat=floating, rm=markers.ground, **call)
+            for index, value in enumerate(states):
+                dataset.add("DIFF", ic=value, **self.call("Difsub", name, *numbers, index))
 
-    def motion(self, name: str, function: Callable[[Array], Array]) -> dict[str, str]:
-        """The arguments of a MOTION that follows a function of time."""
-        return self._call("Motsub", self._define(name, function, _with_derivatives, 0))
+    def call(self, routine: str, part: str, *numbers: int) -> dict[str, Any]:
+        """The arguments of a statement that calls on a part's element."""
+        user = f"USER({', '.join(map(str, (self._elements[part], *numbers)))})"
+        return {"function": user, "routine": f"{self._library}::{routine}"}
 
     def source(self) -> str | None:
         if not self._rows:
@@ -63,8 +70,8 @@ class Subroutines:
         ]
         return template("adams.c").replace("/* The model goes here. */", "\n".join(model))
 
-    def _define(self, name: str, component: Any, function: Callable[..., Any], states: int) -> int:
-        element = len(self._rows) + 1
+    def _define(self, name: str, component: Any, function: Callable[..., Any], states: int) -> None:
+        element = self._elements[name] = len(self._rows) + 1
         title = f"element{element}"
         table = NumberTable(f"{self._library}_{title}_numbers", component)
         arguments = {"time": np.zeros(()), "measures": MEASURES, "states": np.zeros(states)}
@@ -76,11 +83,6 @@ class Subroutines:
             f"    {{{c_string(name)}, {title}, {printed.sizes['result']}, {states}}},\n"
         )
         self._most_states = max(self._most_states, states)
-        return element
-
-    def _call(self, routine: str, *numbers: int) -> dict[str, str]:
-        user = f"USER({', '.join(map(str, numbers))})"
-        return {"function": user, "routine": f"{self._library}::{routine}"}
 
 
 def _with_derivatives(function: Any, time: Array, *_: Array) -> dict[str, Array]:
