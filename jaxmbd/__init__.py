@@ -2,7 +2,7 @@
 
 import jax
 
-from jaxmbd import mechanisms
+from jaxmbd import fe, mechanisms
 from jaxmbd.core.errors import ModelError, SimulationError
 from jaxmbd.core.protocols import Marker
 from jaxmbd.core.vectors import length as norm
@@ -144,6 +144,7 @@ __all__ = [
     "bifurcation",
     "contact_modulus",
     "equilibrium",
+    "fe",
     "fit",
     "identifiability",
     "journal_orbit",

@@ -20,7 +20,7 @@ import jaxmbd as mb
 from jaxmbd.core.paths import walk
 from jaxmbd.core.quantities import Component
 from jaxmbd.files import saving
-from jaxmbd.files.atomic import replacing
+from jaxmbd.core.atomic import replacing
 from jaxmbd.files.saved_values import built_in_types
 from jaxmbd.files.saving import load, save
 from models import pendulum

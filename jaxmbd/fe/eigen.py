@@ -1,0 +1,112 @@
+"""The lowest modes of ``K x = eigenvalue M x``. Either matrix may be singular."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import eigh
+
+from jaxmbd.core.errors import ModelError
+from jaxmbd.fe.checks import Dense, Sparse
+from jaxmbd.fe.cholesky import IndefiniteError, Solver, factorise
+
+MAX_MODES = 500
+_MASSLESS = 1e-13  # as the lowest eigenvalue over a mode's own
+_DENSE_SIZE = 200
+_SPARE_MODES = 2  # Lanczos finds the twin of a repeated mode late
+_NEGATIVE_MASS = "mass is indefinite: some motion has a negative kinetic energy."
+
+
+class Modes(NamedTuple):
+    eigenvalues: Dense  # ascending, in (rad/s)^2
+    shapes: Dense  # columns of unit mass
+
+
+def in_hertz(eigenvalues: Dense) -> Dense:
+    """A rigid mode's eigenvalue is rounding error, of either sign."""
+    return np.sort(np.sqrt(np.abs(eigenvalues))) / (2 * np.pi)
+
+
+def all_modes(stiffness: Dense, mass: Dense) -> tuple[Modes, int]:
+    """Of dense matrices, and how many of the modes have mass.
+
+    Those without get a trace of it, so that the modes together keep the static flexibility.
+    """
+    if not len(mass):
+        return Modes(np.zeros(0), mass), 0
+    shift = 1e-3 * typical_eigenvalue(stiffness, mass)
+    try:
+        inverses, shapes = eigh(mass, stiffness + shift * mass)
+    except np.linalg.LinAlgError:
+        raise IndefiniteError from None
+    inverses, shapes = inverses[::-1], shapes[:, ::-1]
+    if inverses[-1] < -1e-7 * inverses[0]:
+        raise ModelError(_NEGATIVE_MASS)
+    if 1 / inverses[0] < 0.99 * shift:
+        raise IndefiniteError
+    least = _MASSLESS * inverses[0]
+    raised = np.maximum(inverses, least)
+    return Modes(1 / raised - shift, shapes / np.sqrt(raised)), int((inverses > least).sum())
+
+
+def lowest_modes(flexibility: Solver, mass: Sparse, count: int) -> Modes:
+    """`flexibility` applies the inverse stiffness. There are fewer modes where mass runs out."""
+    from scipy.sparse.linalg import LinearOperator, eigsh
+
+    if count > MAX_MODES:
+        raise ModelError(f"{count} modes were asked for, and the limit is {MAX_MODES}.")
+    size, massive = mass.shape[0], np.flatnonzero(mass.diagonal())
+    if not count or not len(massive):
+        return Modes(np.zeros(0), np.zeros((size, 0)))
+    if len(massive) <= max(_DENSE_SIZE, 3 * count + 50):
+        return _condensed_modes(flexibility, mass, massive, count)
+    inverse = LinearOperator((size, size), matvec=flexibility, dtype=float)  # type: ignore[call-overload]
+    start = np.random.default_rng(0).standard_normal(size)
+    values, shapes = eigsh(
+        inverse, count + _SPARE_MODES, mass, sigma=0, OPinv=inverse, v0=start, tol=1e-11
+    )
+    order = np.argsort(values)[:count]
+    if values.min() <= 0 or not np.allclose(
+        shapes.T @ (mass @ shapes), np.eye(len(values)), atol=1e-6
+    ):
+        raise ModelError(_NEGATIVE_MASS)
+    return Modes(values[order], _signed(shapes[:, order]))
+
+
+def free_modes(stiffness: Sparse, mass: Sparse, places: Dense, count: int) -> Modes:
+    """Rigid modes make the stiffness singular, so a little of the mass is added to it."""
+    typical = typical_eigenvalue(stiffness, mass)
+    try:
+        solve = factorise(stiffness + (shift := 1e-10 * typical) * mass, places)
+    except IndefiniteError:  # an export's rounding can outweigh so small a shift
+        solve = factorise(stiffness + (shift := 1e-6 * typical) * mass, places)
+    shapes = lowest_modes(solve, mass, count).shapes
+    # The rigid modes' huge flexibility costs digits, and Rayleigh and Ritz restore them.
+    values, mixtures = eigh(shapes.T @ (stiffness @ shapes), shapes.T @ (mass @ shapes))
+    return Modes(values, shapes @ mixtures)
+
+
+def _condensed_modes(flexibility: Solver, mass: Sparse, massive: Dense, count: int) -> Modes:
+    """Only rows with mass carry inertial loads, so the problem is as small as they are few."""
+    own = mass[massive][:, massive].toarray()
+    size = np.sqrt(np.diag(own))
+    weights, axes = eigh(own / np.outer(size, size))
+    if weights[0] < -1e-7:
+        raise ModelError(_NEGATIVE_MASS)
+    root = np.zeros((mass.shape[0], (is_kept := weights > _MASSLESS).sum()))
+    root[massive] = size[:, None] * axes[:, is_kept] * np.sqrt(weights[is_kept])
+    deflections = flexibility(root)
+    inverses, mixtures = eigh(root.T @ deflections)
+    chosen = np.flatnonzero(inverses > 1e-15 * inverses[-1])[::-1][:count]
+    shapes = deflections @ mixtures[:, chosen] / inverses[chosen]
+    return Modes(1 / inverses[chosen], _signed(shapes))
+
+
+def typical_eigenvalue(stiffness: Sparse, mass: Sparse) -> float:
+    has_mass = mass.diagonal() > 0
+    ratios = abs(stiffness.diagonal()[has_mass]) / mass.diagonal()[has_mass]
+    return float(np.quantile(ratios, 0.75)) if ratios.any() else 1.0
+
+
+def _signed(shapes: Dense) -> Dense:
+    """A mode's sign is arbitrary, so it is fixed by a vector in no special direction."""
+    return shapes * np.where(np.cos(np.arange(len(shapes)) ** 2.0) @ shapes < 0, -1, 1)

@@ -1,0 +1,144 @@
+"""Nodes, cells and named sets, whatever file they came from."""
+
+import contextlib
+import dataclasses
+import io
+import os
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from jaxmbd.core.errors import ModelError, blamed_on
+from jaxmbd.fe.checks import Dense, node_indices, positive, real_array, whole
+
+# In VTK's order, as meshio gives them.
+CUBE = np.array([(x, y, z) for z in (0, 1) for x, y in ((0, 0), (1, 0), (1, 1), (0, 1))])
+_RING = np.array([(0, 1), (1, 2), (2, 3), (3, 0)])
+EDGES = {
+    "tetra": np.array([(0, 1), (1, 2), (2, 0), (0, 3), (1, 3), (2, 3)]),
+    "hexahedron": np.r_[_RING, _RING + 4, np.c_[:4, 4:8]],
+}
+_QUADRATIC = {"tetra": "tetra10", "hexahedron": "hexahedron20"}
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Mesh:
+    """The geometry of a structure.
+
+    Attributes:
+        nodes: One row of x, y, z for each node, in metres.
+        cells: Rows of node indices, by meshio's name for the kind of cell.
+        sets: Node indices by name. An interface may be given by such a name.
+        numbers: What the source file called each node, where that is known.
+    """
+
+    nodes: Dense
+    cells: Mapping[str, Dense] = dataclasses.field(default_factory=dict)
+    sets: Mapping[str, Dense] = dataclasses.field(default_factory=dict)
+    numbers: Dense | None = None
+
+    def __post_init__(self) -> None:
+        nodes = real_array(self.nodes, "nodes")
+        if nodes.ndim != 2 or nodes.shape[1] != 3 or not len(nodes):
+            raise ModelError(f"nodes must have a row of x, y, z each, not shape {nodes.shape}.")
+        cells = {k: node_indices(v, len(nodes), f"a {k} cell") for k, v in self.cells.items()}
+        sets = {k: node_indices(v, len(nodes), f"set {k!r}") for k, v in self.sets.items()}
+        vars(self).update(nodes=nodes, cells=cells, sets=sets)
+
+    def __repr__(self) -> str:
+        cells = "".join(f", {len(rows)} {kind}" for kind, rows in self.cells.items())
+        return f"Mesh({len(self.nodes)} nodes{cells}, sets={list(self.sets)})"
+
+    @classmethod
+    def box(cls, size: tuple[float, float, float], divisions: tuple[int, int, int]) -> Self:
+        """Hexahedra along the x axis from the origin, with the faces ``start`` and ``end``."""
+        counts = tuple(whole(count, "divisions", least=1) for count in divisions)
+        steps = np.array([positive(length, "size") for length in size]) / counts
+        grid = np.indices(np.add(counts, 1).tolist()).reshape(3, -1).T
+        index = np.arange(len(grid)).reshape(np.add(counts, 1))
+        corners = np.indices(counts).reshape(3, -1, 1) + CUBE.T[:, None]
+        return cls(
+            (grid - np.multiply(counts, (0, 0.5, 0.5))) * steps,
+            {"hexahedron": index[tuple(corners)]},
+            {"start": index[0].ravel(), "end": index[-1].ravel()},
+        )
+
+    def quadratic(self) -> "Mesh":
+        """With a node half-way along each edge. It joins every set that has both of its ends."""
+        if not self.cells or not self.cells.keys() <= EDGES.keys():
+            raise ModelError("Only linear tetrahedra and hexahedra can be made quadratic.")
+        ends = [np.sort(rows[:, EDGES[kind]]).reshape(-1, 2) for kind, rows in self.cells.items()]
+        edges, which = np.unique(np.concatenate(ends), axis=0, return_inverse=True)
+        added = np.split(len(self.nodes) + which, np.cumsum([len(e) for e in ends])[:-1])
+        return Mesh(
+            np.r_[self.nodes, self.nodes[edges].mean(axis=1)],
+            {
+                _QUADRATIC[kind]: np.c_[rows, middles.reshape(len(rows), -1)]
+                for (kind, rows), middles in zip(self.cells.items(), added, strict=True)
+            },
+            {
+                name: np.r_[own, len(self.nodes) + np.flatnonzero(np.isin(edges, own).all(axis=1))]
+                for name, own in self.sets.items()
+            },
+        )
+
+    def indices(self, numbers: Any) -> Dense:
+        """The indices of the nodes that the source file gave these numbers."""
+        if self.numbers is None:
+            raise ModelError("This mesh has no node numbers, only indices from zero.")
+        order, numbers = np.argsort(self.numbers), np.asarray(numbers)
+        found = order[np.searchsorted(self.numbers, numbers, sorter=order) % len(order)]
+        if np.any(is_missing := self.numbers[found] != numbers):
+            raise ModelError(f"node {numbers[is_missing][0]:.0f} is not among the mesh's nodes.")
+        return np.asarray(found)
+
+
+def read_mesh(source: Any, *, scale: float = 1.0) -> Mesh:
+    """From any file that meshio reads, or from a ``meshio.Mesh``.
+
+    Node sets, cell sets and Gmsh's physical groups all become sets of nodes. `scale` is the
+    file's unit of length in metres, such as 1e-3.
+    """
+    if isinstance(source, str | os.PathLike):
+        with blamed_on(f"Cannot read {os.fspath(source)}"):
+            return read_mesh(_opened(source), scale=scale)
+    if not hasattr(source, "cells_dict"):
+        raise ModelError(f"A mesh is a path or a meshio.Mesh, not a {type(source).__name__}.")
+    cells = {kind: rows for kind, rows in source.cells_dict.items() if len(rows)}
+    sets = _cell_sets(source) | dict(source.point_sets)
+    return Mesh(positive(scale, "scale") * source.points, cells, sets)
+
+
+def _opened(path: Any) -> Any:
+    import meshio
+
+    os.stat(path)  # for the usual error
+    printed = io.StringIO()
+    try:
+        # meshio prints its complaints, and then ends the process.
+        with contextlib.redirect_stdout(printed), contextlib.redirect_stderr(io.StringIO()):
+            return meshio.read(path)
+    except (Exception, SystemExit) as error:
+        cause = " ".join(printed.getvalue().split()) or repr(error)
+        raise ModelError(
+            f"it is cut short, damaged, or not in a format that meshio reads ({cause:.200})."
+        ) from None
+
+
+def _cell_sets(source: Any) -> dict[str, Dense]:
+    chosen = {k: v for k, v in source.cell_sets.items() if not k.startswith("gmsh:")}
+    if (tags := source.cell_data.get("gmsh:physical")) is not None:
+        for name, (tag, dimension) in source.field_data.items():
+            blocks = zip(source.cells, tags, strict=True)
+            chosen.setdefault(name, [(own == tag) & (b.dim == dimension) for b, own in blocks])
+
+    def nodes(rows_by_block: Any) -> Dense:
+        pairs = zip(source.cells, rows_by_block, strict=False)
+        found = [
+            block.data[rows].ravel() for block, rows in pairs if np.size(rows) and rows is not None
+        ]
+        return np.unique(np.concatenate([np.zeros(0, int), *found]))
+
+    # A set made of other sets comes nested, and no longer says which block is meant.
+    return {k: nodes(v) for k, v in chosen.items() if not any(isinstance(x, list) for x in v)}
