@@ -31,6 +31,7 @@ from jaxmbd.parts.clearance import (
     ClearanceSpherical,
 )
 from jaxmbd.parts.drives import Actuator, Motor
+from jaxmbd.parts.flexible import FlexibleBody
 from jaxmbd.parts.joints import (
     Cylindrical,
     Distance,
@@ -99,6 +100,7 @@ __all__ = [
     "EndStops",
     "Estimates",
     "Fit",
+    "FlexibleBody",
     "Flores",
     "Force",
     "FrictionLaw",

@@ -1,6 +1,8 @@
 """A reduced model in a file: NumPy's ``.npz``, with plain arrays and a JSON header."""
 
+import base64
 import dataclasses
+import io
 import json
 import os
 import zipfile
@@ -38,16 +40,30 @@ def save(reduced: ReducedModel, path: str | os.PathLike[str]) -> None:
     if not isinstance(reduced, ReducedModel):
         raise ModelError(f"save(reduced, path) needs a ReducedModel, not {type(reduced).__name__}.")
     with replacing(path) as file:
-        write(reduced, file)
+        _write(reduced, file)
 
 
 def load(path: str | os.PathLike[str]) -> ReducedModel:
     """Read what `save` wrote. Nothing in the file is run or unpickled."""
     with blamed_on(f"Cannot load {os.fspath(path)}"), open(path, "rb") as file:
-        return read(file)
+        return _read(file)
 
 
-def write(reduced: ReducedModel, file: BinaryIO) -> None:
+def to_text(reduced: ReducedModel) -> str:
+    """The same file in Base64, as a saved mechanism holds it."""
+    _write(reduced, file := io.BytesIO())
+    return base64.b64encode(file.getbuffer()).decode()
+
+
+def from_text(text: Any) -> ReducedModel:
+    try:
+        content = base64.b64decode(text)
+    except (TypeError, ValueError):
+        raise ModelError("it is cut short or damaged: it is not Base64 text.") from None
+    return _read(io.BytesIO(content))
+
+
+def _write(reduced: ReducedModel, file: BinaryIO) -> None:
     mesh = reduced.mesh
     header = {
         "format": FORMAT,
@@ -70,7 +86,7 @@ def write(reduced: ReducedModel, file: BinaryIO) -> None:
     np.savez(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
 
 
-def read(file: BinaryIO) -> ReducedModel:
+def _read(file: BinaryIO) -> ReducedModel:
     try:
         with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
             if sum(entry.file_size for entry in arrays.zip.infolist()) > MAX_BYTES:  # type: ignore[union-attr]

@@ -9,8 +9,10 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from jaxmbd.core.errors import ModelError, unknown_name
+from jaxmbd.core.errors import ModelError, blamed_on, unknown_name
 from jaxmbd.core.paths import children, join_path, with_children
+from jaxmbd.fe.archive import from_text
+from jaxmbd.fe.reduced import ReducedModel
 from jaxmbd.files.saved_text import shown
 from jaxmbd.files.saved_values import (
     DTYPES,
@@ -186,6 +188,10 @@ def _static(entry: Any, field: dataclasses.Field[Any], path: str, like: Any) -> 
     if isinstance(entry, dict) and entry.get("type") == "code":
         check_keys(entry, path, required=["type", "name"])
         return _lent(entry["name"], path, like)
+    if field.type is ReducedModel:
+        check_keys(expect(dict, entry, path), path, required=["type", "npz"])
+        with blamed_on(path):
+            return from_text(entry["npz"])
     # Nothing else checks a static field, and the text "false" would count as true.
     if field.type in _SCALARS and entry is not field.default:
         wording, allowed = _SCALARS[field.type]

@@ -16,6 +16,8 @@ from jaxmbd.core.errors import ModelError
 from jaxmbd.core.paths import children, join_path
 from jaxmbd.core.protocols import Placement
 from jaxmbd.core.quantities import Component
+from jaxmbd.fe.archive import to_text
+from jaxmbd.fe.reduced import ReducedModel
 from jaxmbd.kernel.tracing import Traced
 from jaxmbd.laws.friction import FrictionLaw
 from jaxmbd.laws.normal import NormalLaw
@@ -103,6 +105,9 @@ def _encoded_module(module: eqx.Module, path: str) -> dict[str, Any]:
             continue
         if not field.metadata.get("static"):
             entry[key] = encoded(value, join_path(path, field.name))
+            continue
+        if isinstance(value, ReducedModel):
+            entry[key] = {"type": "ReducedModel", "npz": to_text(value)}
             continue
         try:
             entry[key] = _plain(value)
