@@ -69,9 +69,11 @@ from jaxmbd.study.sweeping.cases import samples
 from jaxmbd.study.sweeping.store import load_sweep
 from jaxmbd.study.sweeping.sweep import sweep
 from jaxmbd.study.turns import Turns
+from jaxmbd.study.validation import validate_reduction
 from jaxmbd.study.wear import wear
 from jaxmbd.system.model import Model
 from jaxmbd.view.plot import plot
+from jaxmbd.view.recovery import recover
 
 # In float32, a position of 0.17 m is rounded to 1 % of a typical penetration.
 jax.config.update("jax_enable_x64", True)
@@ -162,11 +164,13 @@ __all__ = [
     "plot",
     "poincare",
     "read_measurements",
+    "recover",
     "samples",
     "save",
     "sensitivity",
     "simulate",
     "sphere_stiffness",
     "sweep",
+    "validate_reduction",
     "wear",
 ]

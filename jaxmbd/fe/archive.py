@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxmbd.core.atomic import replacing
 from jaxmbd.core.errors import ModelError, blamed_on
-from jaxmbd.fe.checks import Dense, node_indices, real_array
+from jaxmbd.fe.checks import Dense, node_indices, positive, real_array
 from jaxmbd.fe.damping import Damping
 from jaxmbd.fe.interfaces import KINDS, Interface
 from jaxmbd.fe.mesh import Mesh
@@ -74,6 +74,7 @@ def _write(reduced: ReducedModel, file: BinaryIO) -> None:
         "cells": list(mesh.cells),
         "sets": list(mesh.sets),
         "elasticity": reduced.elasticity,
+        "excitation": reduced.excitation,
         "truncation": reduced.truncation and reduced.truncation.checks,
     }
     # Entries are numbered, so that a user's names never become paths in the archive.
@@ -135,6 +136,7 @@ def _restored(header: Any, arrays: Any) -> ReducedModel:
         dofs=arrays["dofs"],
         mesh=mesh,
         elasticity=material and checked_elasticity(*material),
+        excitation=header["excitation"] and positive(header["excitation"], "excitation"),
         truncation=checks and Report(tuple(Check(*check) for check in checks)),
         **{name: real_array(arrays[name], name) for name in _MATRICES},
     )

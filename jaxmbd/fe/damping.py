@@ -45,4 +45,6 @@ def modal_coefficients(rates: Any, ratio: Any, mass: Any, stiffness: Any) -> Any
     return 2 * ratio * rates + mass + stiffness * rates**2
 
 
-LIGHT = Damping(ratio=0.01)
+# The microsecond adds 0.3 % at 1 kHz. It also stops the far higher modes from ringing, which
+# would hold the steps of every BDF above second order to a fraction of their period.
+LIGHT = Damping(ratio=0.01, stiffness=1e-6)

@@ -43,7 +43,8 @@ class ReducedModel:
         turning, double_turning: With ``S[i]`` the basis with each translation crossed by axis
             ``i``, these are ``basis.T M S[i]`` and ``S[i].T M S[j]``. They couple deformation
             with a large rotation.
-        truncation: The four criteria, if the reduction was told the excitation.
+        excitation, truncation: If the reduction was told the highest frequency of the loads,
+            that frequency in Hz, and the report on the four criteria.
     """
 
     stiffness: Dense
@@ -59,6 +60,7 @@ class ReducedModel:
     dofs: Dense
     mesh: Mesh
     elasticity: Elasticity | None = None
+    excitation: float | None = None
     truncation: Report | None = None
 
     def __post_init__(self) -> None:

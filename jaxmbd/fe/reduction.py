@@ -60,7 +60,7 @@ def craig_bampton(
         [*held.labels, *_mode_labels(found)],
         np.r_[held.coordinates(structure.rigid_motion), np.zeros((found, 6))],
     )
-    return dataclasses.replace(reduced, truncation=report)
+    return dataclasses.replace(reduced, excitation=highest, truncation=report)
 
 
 def normal_modes(structure: Structure, interfaces: Any = (), *, modes: int) -> ReducedModel:

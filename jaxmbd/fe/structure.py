@@ -33,7 +33,7 @@ class Structure:
         nodes: A row of x, y, z for each node, or a `Mesh`. Without, only `frequencies` works.
         dofs: For rows in any other order, a pair for each: the node's index, and the direction
             from 0 to 5. Node -1 marks a modal coordinate.
-        damping: The default is 1 % of critical in every mode.
+        damping: The default is ``Damping(ratio=0.01, stiffness=1e-6)``.
         grounded: Whether it is held, so that rigid motion strains it.
         elasticity: Young's modulus and Poisson's ratio, which stress in a solid mesh needs.
     """

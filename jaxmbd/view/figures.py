@@ -27,14 +27,23 @@ def time_panels(heights: list[int]) -> tuple["Figure", Any]:
     return figure, panels
 
 
-def _figure(heights: list[int], size: tuple[float, float]) -> tuple["Figure", Any]:
+def stacked_panels(heights: list[int]) -> tuple["Figure", Any]:
+    """One above the other, each with its own axes."""
+    return _figure(heights, (8, 1 + sum(heights)), sharex=False)
+
+
+def _figure(
+    heights: list[int], size: tuple[float, float], sharex: bool = True
+) -> tuple["Figure", Any]:
     try:
         from matplotlib import pyplot
     except ImportError as error:
         raise ImportError("Plots need matplotlib. Add it with: pip install matplotlib") from error
 
     figure = pyplot.figure(figsize=size, layout="constrained")
-    panels = figure.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
+    panels = figure.subplots(len(heights), sharex=sharex, squeeze=False, height_ratios=heights)[
+        :, 0
+    ]
     for panel in panels:
         panel.grid(alpha=0.3)
     return figure, panels
