@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import jax
 
-from jaxmbd import mechanisms
+from jaxmbd import fe, mechanisms
 from jaxmbd.core.errors import ModelError, SimulationError
 from jaxmbd.core.protocols import Marker
 from jaxmbd.core.vectors import length as norm
@@ -35,6 +35,7 @@ from jaxmbd.parts.clearance import (
     ClearanceSpherical,
 )
 from jaxmbd.parts.drives import Actuator, Motor
+from jaxmbd.parts.flexible import FlexibleBody
 from jaxmbd.parts.joints import (
     Cylindrical,
     Distance,
@@ -72,9 +73,11 @@ from jaxmbd.study.sweeping.cases import samples
 from jaxmbd.study.sweeping.store import load_sweep
 from jaxmbd.study.sweeping.sweep import sweep
 from jaxmbd.study.turns import Turns
+from jaxmbd.study.validation import validate_reduction
 from jaxmbd.study.wear import wear
 from jaxmbd.system.model import Model
 from jaxmbd.view.plot import plot
+from jaxmbd.view.recovery import recover
 
 # In float32, a position of 0.17 m is rounded to 1 % of a typical penetration.
 jax.config.update("jax_enable_x64", True)
@@ -113,6 +116,7 @@ __all__ = [
     "EndStops",
     "Estimates",
     "Fit",
+    "FlexibleBody",
     "Flores",
     "Force",
     "FrictionLaw",
@@ -159,6 +163,7 @@ __all__ = [
     "contact_modulus",
     "equilibrium",
     "export",
+    "fe",
     "fit",
     "identifiability",
     "journal_orbit",
@@ -174,11 +179,13 @@ __all__ = [
     "plot",
     "poincare",
     "read_measurements",
+    "recover",
     "samples",
     "save",
     "sensitivity",
     "simulate",
     "sphere_stiffness",
     "sweep",
+    "validate_reduction",
     "wear",
 ]

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from jaxmbd.files.atomic import replacing
+from jaxmbd.core.atomic import replacing
 
 PathLike = str | os.PathLike[str]
 
