@@ -1,6 +1,7 @@
 """Users' names, made safe to stand in C and in a dataset."""
 
 import re
+import textwrap
 from importlib import resources
 from urllib.parse import quote
 
@@ -16,6 +17,17 @@ def remark(text: str) -> str:
         mark if mark.isalnum() or mark in _HARMLESS else quote(mark, "", errors="surrogatepass")
         for mark in text
     )
+
+
+def comment_lines(mark: str, text: str) -> list[str]:
+    """For formats that read 80 columns, which they may count in bytes."""
+    safe = remark(text)
+    return [f"{mark} {line}" for line in textwrap.wrap(safe, 78 - _extra_bytes(safe, 78))]
+
+
+def _extra_bytes(text: str, room: int) -> int:
+    """The most that a line needs beyond one for each character, of which none takes over four."""
+    return min(len(text.encode()) - len(text), room - room // 4)
 
 
 def c_string(text: str) -> str:

@@ -48,8 +48,8 @@ def print_body(procedure: Procedure, places: Mapping[Buffer, Place], prefix: str
 
 def initialiser(texts: Iterable[str]) -> str:
     """The braces and contents of an array's definition."""
-    indent = {"initial_indent": "    ", "subsequent_indent": "    ", "break_on_hyphens": False}
-    return "{\n" + textwrap.fill(", ".join(texts) or "0", 100, **indent) + "\n}"  # type: ignore[arg-type]
+    rows = textwrap.wrap(", ".join(texts) or "0", 96, break_on_hyphens=False)
+    return "{\n" + "".join(f"    {row}\n" for row in rows) + "}"
 
 
 class _Printer:

@@ -1,4 +1,4 @@
-"""A stand-in for Adams Solver: it reads a dataset, loads its subroutines and integrates by SciPy."""
+"""A stand-in for Adams Solver: it reads a dataset, loads its subroutines and integrates."""
 
 import ctypes
 import re
@@ -50,12 +50,6 @@ def read_dataset(path):
             if key:
                 values = found[key] = []
             (found["flags"] if values is None else values).append(value)
-        assert not found["flags"][:1] or found["flags"][0] in (
-            str(len(statements[kind]) + 1),
-            "GSTIFF",
-            "HHT",
-            "NEWMARK",
-        )
         statements[kind].append(found)
     return statements
 
@@ -200,7 +194,7 @@ class Host:
         return self._rates.copy()
 
     def run(self, times, tolerance, **options):
-        """The states, after the calls that set Adams up and the checks that it makes at the start."""
+        """The states by SciPy, after Adams' set-up calls and its checks of the start."""
         self.set_up(1), self.set_up(3)
         self.rates(self.start, 0.0)
         _, matrix, _, errors = self._arrays
@@ -213,7 +207,7 @@ class Host:
         return states
 
     def positions(self, states, request):
-        """Of the marker in one of the requests for a displacement, which follow the bodies' order."""
+        """Of the marker in a request for a displacement. They follow the bodies' order."""
         wanted = [s for s in self.dataset["REQUEST"] if "DISPLACEMENT" in s["flags"]][request]
         part, *arm = self.markers[ids(wanted, "I")[0], :4]
         own = states[:, 13 * int(part - 1) :]

@@ -39,7 +39,7 @@ class _Joint(NamedTuple):
 
 
 _HINGE, _SLIDE, _FLAT = _Joint("REVOLUTE"), _Joint("TRANSLATIONAL", X, X), _Joint("PLANAR")
-_IN_SPACE = {
+_IN_SPACE: dict[type, _Joint] = {
     Revolute: _HINGE,
     Prismatic: _SLIDE,
     Cylindrical: _Joint("CYLINDRICAL"),
@@ -55,7 +55,7 @@ _PINNED, _ON_RAIL, _UNTURNED = (
     _Joint("PERPENDICULAR", X, Y),
 )
 # The joint that also holds a body in the plane, if there is one, and the primitives that do not.
-_IN_PLANE = {
+_IN_PLANE: dict[type, tuple[_Joint | None, tuple[_Joint, ...]]] = {
     **dict.fromkeys((Revolute, Cylindrical, Spherical), (_HINGE, (_PINNED,))),
     Prismatic: (_SLIDE, (_ON_RAIL, _UNTURNED)),
     Weld: (_IN_SPACE[Weld], (_PINNED, _UNTURNED)),
@@ -85,7 +85,7 @@ def constraining(system: System) -> dict[str, Any]:
 class Constraints:
     def __init__(self, dataset: Dataset, markers: Markers, subroutines: Subroutines):
         self._dataset, self._markers, self._subroutines = dataset, markers, subroutines
-        self._joints: dict[tuple[_Joint, str, str], int] = {}
+        self._joints: dict[tuple[Any, ...], int] = {}
 
     def write(self, system: System) -> None:
         model, parts = system.model, constraining(system)

@@ -1,12 +1,11 @@
 """The syntax of an Adams dataset."""
 
-import textwrap
 from collections import Counter
 from typing import Any
 
 import numpy as np
 
-from jaxmbd.export.text import remark
+from jaxmbd.export.text import comment_lines
 
 _COLUMNS = 80
 
@@ -19,23 +18,23 @@ def number(value: Any) -> str:
 class Dataset:
     """Statements in SI units, numbered in the order that they are added."""
 
-    def __init__(self, title: str):
-        self._lines = [title]
+    def __init__(self, title: str, first_id: int = 1):
+        self._lines, self._first_id = [title], first_id
         self._counts: Counter[str] = Counter()
         self.setting("UNITS", force="NEWTON", mass="KILOGRAM", length="METER", time="SECOND")
 
     def next_id(self, kind: str) -> int:
-        return self._counts[kind] + 1
+        return self._first_id + self._counts[kind]
 
     def comment(self, text: str) -> None:
-        width = _COLUMNS - 2 if text.isascii() else _COLUMNS // 4 - 1  # columns may count bytes
-        self._lines += ["!", *(f"! {line}" for line in textwrap.wrap(remark(text), width))]
+        self._lines += ["!", *comment_lines("!", text)]
 
     def add(self, kind: str, *flags: str, **arguments: Any) -> int:
         """A statement with the next id of its kind, which is returned."""
+        own_id = self.next_id(kind)
         self._counts[kind] += 1
-        self.setting(kind, str(self._counts[kind]), *flags, **arguments)
-        return self._counts[kind]
+        self.setting(kind, str(own_id), *flags, **arguments)
+        return own_id
 
     def setting(
         self, kind: str, *flags: str, function: str = "", routine: str = "", **arguments: Any

@@ -97,7 +97,7 @@ def _assembled(model: Model) -> Any:
 
 
 def _at_start(system: System) -> tuple[Array, Geometry, dict[str, Any]]:
-    """Whether it can be assembled; its geometry; each connection's law states, latches and angle."""
+    """Whether it assembles; its geometry; each connection's law states, latches and angle."""
     (motion, faults), layout = assemble(system, Scales.of(system)), system.layout
     is_sound = jnp.all(join(faults) == 0) & jnp.all(jnp.isfinite(join(motion)))
     law_states = system.by_connection(motion.law_states, layout.law_states)

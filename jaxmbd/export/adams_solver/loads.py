@@ -47,10 +47,12 @@ class Load(NamedTuple):
     constraints: int
 
     @classmethod
-    def of(cls, part: Connection, space: Space, *counts: int) -> "Load | None":
-        """From the numbers of its law states, latches and constraints; None if it has no load."""
+    def of(
+        cls, part: Connection, space: Space, states: int, latches: int, constraints: int
+    ) -> "Load | None":
+        """From how many of each thing the part has. It is None for a part without a load."""
         counts_turns = space == PLANAR and not isinstance(part, _IGNORES_WHOLE_TURNS)
-        load = cls(space, _sforce_type(part), (*counts[:2], int(counts_turns)), counts[2])  # type: ignore[arg-type]
+        load = cls(space, _sforce_type(part), (states, latches, int(counts_turns)), constraints)
         is_idle = []
 
         def probe(states: Array) -> None:

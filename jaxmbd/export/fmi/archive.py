@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxmbd.core.errors import ModelError
-from jaxmbd.export.checks import check_model, checked_duration, checked_settings
+from jaxmbd.export.checks import check_model, check_suffix, checked_duration, checked_settings
 from jaxmbd.export.fmi.binary import compiled, find_compiler
 from jaxmbd.export.fmi.description import check_names, model_description
 from jaxmbd.export.fmi.source import model_header
@@ -46,8 +46,7 @@ def fmu(
     path, outputs = Path(path), listed(outputs, "outputs")
     check_model(model)
     settings, duration = checked_settings(model, options), checked_duration(duration)
-    if path.suffix != ".fmu":
-        raise ModelError(f"The name of an FMU must end in .fmu, and {path.name!r} does not.")
+    check_suffix(path, ".fmu")
     if not path.parent.is_dir():
         raise FileNotFoundError(f"There is no folder {str(path.parent)!r} to write the FMU in.")
     if not outputs:

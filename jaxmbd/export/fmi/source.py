@@ -76,12 +76,12 @@ def _explainer() -> str:
         "time": "fault[3]",
     }
     cases = []
-    for status, message in sorted(messages.items()):
+    for code, message in sorted(messages.items()):
         pattern, arguments = "", ""
         for text, field, specification, _ in string.Formatter().parse(message):
             pattern += text.replace("%", "%%") + (f"%{specification or 's'}" if field else "")
             arguments += f", {values[field]}" if field else ""
         call = f"snprintf(text, size, {c_string(pattern)}{arguments});"
-        cases.append(f"    case {int(status)}:\n        {call}\n        break;\n")
+        cases.append(f"    case {int(code)}:\n        {call}\n        break;\n")
     head = "static void explain(const double *fault, char *text, size_t size)"
     return f"{head}\n{{\n    switch ((int)fault[0]) {{\n{''.join(cases)}    }}\n}}\n"

@@ -133,10 +133,10 @@ def _started(steps_of: Callable[..., Steps], *given: Any) -> dict[str, Any]:
 
 
 def _advanced(steps: Steps, before: Cursor, target: Array, max_steps: Array) -> dict[str, Any]:
-    steps, first_row = steps._replace(targets=join([0.0, target])), np.int64(1)
+    steps = steps._replace(targets=join([0.0, target]))
     cursor = lax.while_loop(
         lambda cursor: steps.is_running(cursor) & (cursor.attempts < max_steps),
-        lambda cursor: steps.take(cursor._replace(row=first_row))[0],
+        lambda cursor: steps.take(cursor._replace(row=jnp.int64(1)))[0],
         steps.begin(before.state, before.control, before.alive),
     )
     return _results(steps, cursor, target, steps.is_running(cursor))

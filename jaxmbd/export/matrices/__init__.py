@@ -1,0 +1,1 @@
+"""Reduced bodies as matrices, for MATLAB, Adams and Nastran."""
