@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import jax
 
-from jaxmbd import fe, mechanisms
+from jaxmbd import fe, mechanisms, reference
 from jaxmbd.core.errors import ModelError, SimulationError
 from jaxmbd.core.protocols import Marker
 from jaxmbd.core.vectors import length as norm
@@ -27,6 +27,7 @@ from jaxmbd.laws.normal import (
     PowerLaw,
     Restitution,
 )
+from jaxmbd.laws.sections import Circle, Rectangle
 from jaxmbd.laws.time_signals import Ramp, Sine, Table
 from jaxmbd.parts.clearance import (
     ClearanceCylindrical,
@@ -47,6 +48,7 @@ from jaxmbd.parts.joints import (
 )
 from jaxmbd.parts.loads import Force, Torque
 from jaxmbd.parts.rigid import Bar, RigidBody
+from jaxmbd.parts.rod import Rod, RodMarker
 from jaxmbd.parts.springs import Bushing, Damper, Spring, TorsionSpring
 from jaxmbd.parts.stops import AngularStops, Backlash, EndStops, PlaneContact
 from jaxmbd.solve.bdf import BDF
@@ -102,6 +104,7 @@ __all__ = [
     "Bar",
     "Baumgarte",
     "Bushing",
+    "Circle",
     "ClearanceCylindrical",
     "ClearancePrismatic",
     "ClearanceRevolute",
@@ -140,9 +143,12 @@ __all__ = [
     "Prismatic",
     "Ramp",
     "Record",
+    "Rectangle",
     "Restitution",
     "Revolute",
     "RigidBody",
+    "Rod",
+    "RodMarker",
     "Run",
     "Sensor",
     "ShortFilm",
@@ -180,6 +186,7 @@ __all__ = [
     "poincare",
     "read_measurements",
     "recover",
+    "reference",
     "samples",
     "save",
     "sensitivity",
