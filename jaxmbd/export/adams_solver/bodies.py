@@ -8,12 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmbd.core.frames import PLANAR, Pose, Space
-from jaxmbd.core.protocols import Body
+from jaxmbd.core.protocols import Body, Marker
 from jaxmbd.core.rotations import PlanarRotation, Rotation
 from jaxmbd.core.vectors import Array, from_components, join
 from jaxmbd.export.adams_solver.dataset import Dataset
 from jaxmbd.parts.joints import X, Y, Z
-from jaxmbd.system.equations import Motion, System
+from jaxmbd.system.equations import System
+from jaxmbd.system.layout import Motion
 from jaxmbd.system.model import GROUND
 
 # Quaternions that put a marker's z axis, which Adams' joints go by, along each axis of its frame.
@@ -37,35 +38,25 @@ class Part(NamedTuple):
     spin: Any  # in its own
 
 
-class Geometry(NamedTuple):
-    """The assembled model, as numbers."""
-
-    parts: dict[str, Part]
-    frames: dict[str, Frame]  # each in its part
-
-    @classmethod
-    def of(cls, system: System, motion: Motion) -> "Geometry":
-        model, layout, space = system.model, system.layout, system.model.space
-        positions = system.by_body(motion.position, layout.positions)
-        velocities = system.by_body(motion.velocity, layout.velocities)
-        parts = {n: _part(b, positions[n], velocities[n], space) for n, b in model.bodies.items()}
-        centred = join([_at_origin(space)] * len(parts))
-        poses = system.poses(centred, model.frame_names())
-        return cls(parts, {name: Frame.of(pose) for name, pose in poses.items()})
-
-
 class Markers:
     """Writes the parts, and then each marker when it is first asked for."""
 
-    def __init__(self, dataset: Dataset, geometry: Geometry, order: list[str]):
-        self._dataset, self._frames = dataset, geometry.frames
+    def __init__(self, dataset: Dataset, system: System, motion: Motion):
+        self._dataset, model = dataset, system.model
         self._ids: dict[tuple[str, int], int] = {}
+        self._frames = {GROUND: _frame(Marker(), model.space)}  # each in its part
+        for name, marker in model[GROUND].items():
+            self._frames[f"{GROUND}.{name}"] = _frame(marker, model.space)
         dataset.comment(GROUND)
         self._parts = {GROUND: dataset.add("PART", "GROUND")}
         self.ground = self.on(GROUND)
-        for name in order:
+        count = len(model.bodies)
+        positions, velocities = (flat.reshape(count, -1) for flat in motion[:2])
+        for (name, body), *own in zip(model.bodies.items(), positions, velocities, strict=True):
+            part, frames = jax.device_get(_part(body, *own, model.space))
+            self._frames |= {name + suffix: frame for suffix, frame in frames.items()}
             dataset.comment(name)
-            self._parts[name] = self._add_part(geometry.parts[name])
+            self._parts[name] = self._add_part(part)
             dataset.add("MARKER", part=self._parts[name])
             self.on(name)
 
@@ -104,18 +95,24 @@ def owner_of(frame: str) -> str:
     return frame.partition(".")[0]
 
 
-def _at_origin(space: Space) -> Array:
-    return join([np.zeros(len(space.translations)), space.rotation().parameters])
+@jax.jit(static_argnums=1)
+def _frame(marker: Marker, space: Space) -> Frame:
+    return Frame.of(marker.placed_pose(space))
 
 
-def _part(body: Body, position: Array, velocity: Array, space: Space) -> Part:
+@jax.jit(static_argnums=3)
+def _part(body: Body, position: Array, velocity: Array, space: Space) -> tuple[Part, Any]:
+    """With the frame of the body and of each marker, by what follows the body's name."""
     count, still = len(space.translations), jnp.zeros_like(velocity)
     matrix = jax.jacfwd(lambda rates: body.inertial_force(position, still, rates, space))(still)
     # In the plane, the other two moments have no effect, but Adams needs them.
     inertia = matrix[-1, -1] * np.eye(3) if space == PLANAR else matrix[count:, count:]
     centre = Pose(space.vector(position[:count]), space.rotation_from(position[count:]))
     spin = from_components(velocity[count:], space.rotations)
-    return Part(matrix[0, 0], inertia, Frame.of(centre), space.vector(velocity[:count]), spin)
+    part = Part(matrix[0, 0], inertia, Frame.of(centre), space.vector(velocity[:count]), spin)
+    centred = join([np.zeros(count), space.rotation().parameters])
+    suffixes = {"": None} | {f".{name}": name for name in body.marker_names()}
+    return part, {end: Frame.of(body.pose(centred, name, space)) for end, name in suffixes.items()}
 
 
 def _quaternion(rotation: Rotation) -> Array:

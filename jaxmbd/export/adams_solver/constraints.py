@@ -4,6 +4,7 @@ Adams works in space. In a planar model, one spatial joint holds each body in th
 that closes a loop gets only its constraints within the plane, so that none of them is redundant.
 """
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from jaxmbd.core.conversion import argument_count
@@ -11,6 +12,7 @@ from jaxmbd.core.errors import ModelError
 from jaxmbd.core.frames import PLANAR
 from jaxmbd.export.adams_solver.bodies import Markers, owner_of
 from jaxmbd.export.adams_solver.dataset import Dataset, number
+from jaxmbd.export.adams_solver.start import Placed
 from jaxmbd.export.adams_solver.subroutines import Subroutines
 from jaxmbd.parts.clearance import ClearancePrismatic, ClearanceRevolute
 from jaxmbd.parts.drives import Actuator, Motor
@@ -26,8 +28,7 @@ from jaxmbd.parts.joints import (
     Y,
     Z,
 )
-from jaxmbd.system.equations import System
-from jaxmbd.system.model import GROUND
+from jaxmbd.system.model import GROUND, Model
 
 
 class _Joint(NamedTuple):
@@ -65,11 +66,13 @@ _IN_PLANE: dict[type, tuple[_Joint | None, tuple[_Joint, ...]]] = {
 _DRIVES = {Motor: (_HINGE, "ROTATIONAL", "B3"), Actuator: (_SLIDE, "TRANSLATIONAL", "X")}
 
 
-def constraining(system: System) -> dict[str, Any]:
-    """The connections that have constraints. It refuses any that Adams has no statement for."""
-    counts = zip(system.model.connections.items(), system.layout.constraints, strict=True)
-    parts = {name: part for (name, part), count in counts if count}
-    for name, part in parts.items():
+def _constraining(connections: Mapping[str, Placed]) -> dict[str, Any]:
+    return {name: placed.part for name, placed in connections.items() if placed.constraints}
+
+
+def check_constraints(connections: Mapping[str, Placed]) -> None:
+    """Refuse any that Adams has no statement for."""
+    for name, part in _constraining(connections).items():
         if type(part) not in (*_IN_SPACE, *_DRIVES, Distance):
             cause = f"Adams has no joint like a {type(part).__name__}"
         elif part.feels_reactions:
@@ -79,7 +82,6 @@ def constraining(system: System) -> dict[str, Any]:
         else:
             continue
         raise ModelError(f"{name} cannot be exported to Adams: {cause}.")
-    return parts
 
 
 class Constraints:
@@ -87,15 +89,14 @@ class Constraints:
         self._dataset, self._markers, self._subroutines = dataset, markers, subroutines
         self._joints: dict[tuple[Any, ...], int] = {}
 
-    def write(self, system: System) -> None:
-        model, parts = system.model, constraining(system)
-        # Bodies whose joints keep them in one plane share a set.
-        groups = {name: {name} for name in (GROUND, *model.bodies)}
+    def write(self, model: Model, connections: Mapping[str, Placed]) -> None:
+        from scipy.cluster.hierarchy import DisjointSet
+
+        parts = _constraining(connections)
+        groups = DisjointSet([GROUND, *model.bodies])  # those that joints keep in one plane
 
         def joins_groups(*ends: str) -> bool:
-            first, second = (groups[owner_of(end)] for end in ends)
-            groups.update(dict.fromkeys(joined := first | second, joined))
-            return first is not second
+            return groups.merge(*map(owner_of, ends))
 
         for name, part in parts.items():
             if type(part) in _DRIVES:

@@ -3,25 +3,17 @@
 from pathlib import Path
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-
 from jaxmbd.core.errors import ModelError
-from jaxmbd.core.vectors import Array, join
-from jaxmbd.export.adams_solver.bodies import Geometry, Markers
-from jaxmbd.export.adams_solver.constraints import Constraints, constraining
+from jaxmbd.export.adams_solver.bodies import Markers
+from jaxmbd.export.adams_solver.constraints import Constraints, check_constraints
 from jaxmbd.export.adams_solver.dataset import Dataset, number
 from jaxmbd.export.adams_solver.integrator import write_integrator
+from jaxmbd.export.adams_solver.start import assembled_motion, placed_connections, placed_system
 from jaxmbd.export.adams_solver.subroutines import Subroutines
 from jaxmbd.export.checks import check_model, checked_duration, checked_settings
 from jaxmbd.export.text import check_name, template
 from jaxmbd.export.writing import PathLike, write_folder
-from jaxmbd.kernel.program import natively
 from jaxmbd.parts.rigid import Bar, RigidBody
-from jaxmbd.solve.assembly import assemble
-from jaxmbd.solve.scales import Scales
-from jaxmbd.solve.simulate import simulate
-from jaxmbd.system.equations import System
 from jaxmbd.system.model import Model
 
 _OUTPUT_STEPS = 1000
@@ -55,21 +47,19 @@ def adams(
             )
     dataset = Dataset(f"{name}, written by jaxmbd")
     write_integrator(dataset, settings, duration)
-    system = jax.device_get(_placed(model))
-    constraining(system)
-    subroutines = Subroutines(name, system)
+    system = placed_system(model)
+    connections = placed_connections(system)
+    check_constraints(connections)
+    subroutines = Subroutines(name, connections, model.space)
 
-    is_sound, geometry, starts = jax.device_get(_assembled(model))
-    if not is_sound:
-        simulate(model, [0.0])  # it names the part and the cause
-        raise ModelError("The mechanism cannot be assembled.")
+    motion = assembled_motion(model)
     if model["gravity"] is not None:
         dataset.setting(
             "ACCGRAV", **dict(zip(("igrav", "jgrav", "kgrav"), model["gravity"], strict=False))
         )
-    markers = Markers(dataset, geometry, [*model.bodies])
-    Constraints(dataset, markers, subroutines).write(system)
-    subroutines.write_loads(dataset, markers, starts)
+    markers = Markers(dataset, system, motion)
+    Constraints(dataset, markers, subroutines).write(model, connections)
+    subroutines.write_loads(dataset, markers, system, motion)
     for body_name in model.bodies:
         dataset.comment(f"The motion of {body_name}")
         for kind in ("DISPLACEMENT", "VELOCITY", "ACCELERATION"):
@@ -83,27 +73,3 @@ def adams(
         f"{name}.txt": template("adams.txt").format(name=name),
     }
     return write_folder(folder, {file: text for file, text in files.items() if text})
-
-
-@jax.jit
-def _placed(model: Model) -> System:
-    return System.of(model, jnp.zeros(()))
-
-
-@jax.jit
-def _assembled(model: Model) -> Any:
-    system = _placed(model)
-    return natively(_at_start, system)(system)
-
-
-def _at_start(system: System) -> tuple[Array, Geometry, dict[str, Any]]:
-    """Whether it assembles; its geometry; each connection's law states, latches and angle."""
-    (motion, faults), layout = assemble(system, Scales.of(system)), system.layout
-    is_sound = jnp.all(join(faults) == 0) & jnp.all(jnp.isfinite(join(motion)))
-    law_states = system.by_connection(motion.law_states, layout.law_states)
-    latches = system.by_connection(motion.latches, layout.latches)
-    starts = {
-        name: (law_states[name], latches[name], offset.rotation.angle_about_z())
-        for name, offset in system.offsets(motion.position).items()
-    }
-    return is_sound, Geometry.of(system, motion), starts

@@ -13,6 +13,7 @@ from jaxmbd.core.frames import PLANAR, Offset, Space, Twist
 from jaxmbd.core.protocols import Clock, Connection, Instant, Response
 from jaxmbd.core.rotations import Rotation, within_half_turn
 from jaxmbd.core.vectors import Z_AXIS, Array, components, cross, dot, join, length, split
+from jaxmbd.export.adams_solver.start import Placed
 from jaxmbd.parts.contact import Contact
 from jaxmbd.parts.drives import Actuator, Motor
 from jaxmbd.parts.joints import Prismatic, Revolute
@@ -43,16 +44,15 @@ class Load(NamedTuple):
 
     space: Space
     sforce_type: str | None  # None for a GFORCE
-    sizes: tuple[int, int, int]  # of its law states, its latches and its counted angle
-    constraints: int
+    placed: Placed
+    counts_turns: bool  # whether one more state integrates the angle, as in space
 
     @classmethod
-    def of(
-        cls, part: Connection, space: Space, states: int, latches: int, constraints: int
-    ) -> "Load | None":
-        """From how many of each thing the part has. It is None for a part without a load."""
+    def of(cls, placed: Placed, space: Space) -> "Load | None":
+        """It is None for a part that has no load."""
+        part = placed.part
         counts_turns = space == PLANAR and not isinstance(part, _IGNORES_WHOLE_TURNS)
-        load = cls(space, _sforce_type(part), (states, latches, int(counts_turns)), constraints)
+        load = cls(space, _sforce_type(part), placed, counts_turns)
         is_idle = []
 
         def probe(states: Array) -> None:
@@ -62,8 +62,10 @@ class Load(NamedTuple):
         jax.eval_shape(probe, np.zeros(sum(load.sizes)))
         return None if is_idle[0] else load
 
-    def initial_states(self, law_states: Any, latches: Any, angle: Any) -> list[float]:
-        return [*law_states, *latches, *[angle] * self.sizes[2]]
+    @property
+    def sizes(self) -> tuple[int, int, int]:
+        """Of its DIFFs: the law states, the latches and the angle."""
+        return len(self.placed.law_states), len(self.placed.latches), int(self.counts_turns)
 
     def instant(self, time: Array, measures: Array, states: Array) -> Instant:
         space, (law_states, latches, rough_angle) = self.space, split(states, self.sizes)
@@ -72,11 +74,11 @@ class Load(NamedTuple):
         )
         spin = measures[2] * np.isin(range(3), space.rotations)
         follower, base = self._attitude(*measures[3:5]), self._attitude(*measures[5:])
-        if len(rough_angle):  # axes do not show whole turns
+        if self.counts_turns:  # axes do not show whole turns
             near = base.parameters + rough_angle
             follower = space.rotation_from(near + within_half_turn(follower.parameters - near))
         offset, clock = Offset(separation, base, follower), Clock(jnp.zeros(()), time)
-        reactions = jnp.zeros(self.constraints)
+        reactions = jnp.zeros(len(self.placed.constraints))
         return Instant(offset, Twist(velocity, spin), clock, law_states, latches, reactions)
 
     def evaluate(
@@ -91,7 +93,7 @@ class Load(NamedTuple):
             span = length(offset.separation)
             result = dot(response.force, offset.separation) / jnp.where(span == 0, 1.0, span)
         latch_rates = (part.latched(offset, at.twist, at.latches) - at.latches) / _LATCH_SECONDS
-        turning = [at.twist.angular[2]] * self.sizes[2]
+        turning = [at.twist.angular[2]] * self.counts_turns
         return {"result": result, "rates": join([response.state_rate, latch_rates, *turning])}
 
     def _attitude(self, x_axis: Array, y_axis: Array) -> Rotation:

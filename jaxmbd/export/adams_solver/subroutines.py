@@ -7,42 +7,49 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxmbd.core.frames import Space
 from jaxmbd.core.vectors import Array, join
 from jaxmbd.export.adams_solver.bodies import Markers
 from jaxmbd.export.adams_solver.dataset import Dataset
 from jaxmbd.export.adams_solver.loads import MEASURES, Load
+from jaxmbd.export.adams_solver.start import Placed, angle_of
 from jaxmbd.export.c_function import NumberTable, c_function, refusing
 from jaxmbd.export.text import c_string, remark, template
 from jaxmbd.kernel.c_source import INCLUDES
 from jaxmbd.parts.drives import Actuator, Motor
 from jaxmbd.system.equations import System
+from jaxmbd.system.layout import Motion
 
 
 class Subroutines:
     """Each load and each prescribed motion is an element, which USER's first number picks."""
 
-    def __init__(self, library: str, system: System):
-        self._library, self._parts = library, system.model.connections
+    def __init__(self, library: str, connections: Mapping[str, Placed], space: Space):
+        self._library, self._connections = library, connections
         self._elements: dict[str, int] = {}
         self._loads: dict[str, Load] = {}
         self._definitions: list[str] = []
         self._rows: list[str] = []
         self._most_states = 1
-        layout = system.layout
-        sizes = zip(layout.law_states, layout.latches, layout.constraints, strict=True)
-        for (name, part), counts in zip(self._parts.items(), sizes, strict=True):
-            if load := Load.of(part, system.model.space, *counts):
+        for name, placed in connections.items():
+            part = placed.part
+            if load := Load.of(placed, space):
                 self._loads[name] = load
                 self._define(name, part, load.evaluate, sum(load.sizes))
             elif isinstance(part, Motor | Actuator) and part.follows_function:
                 function = part.speed if callable(part.speed) else getattr(part, part.position_name)
                 self._define(name, function, _with_derivatives, 0)
 
-    def write_loads(self, dataset: Dataset, markers: Markers, starts: Mapping[str, Any]) -> None:
+    def write_loads(
+        self, dataset: Dataset, markers: Markers, system: System, motion: Motion
+    ) -> None:
         """The force of each connection, and a DIFF for each of its states."""
         for name, load in self._loads.items():
             dataset.comment(name)
-            ends, states = self._parts[name].ends(), load.initial_states(*starts[name])
+            part, _, law_states, latches = self._connections[name]
+            angles = [angle_of(name, system, motion)] if load.counts_turns else []
+            states = [*motion.law_states[list(law_states)], *motion.latches[list(latches)], *angles]
+            ends = part.ends()
             base, follower = map(markers.on, ends)
             numbers = [follower, base, markers.ground, dataset.next_id("DIFF") if states else 0]
             if load.sforce_type:

@@ -25,7 +25,8 @@ from jaxmbd.solve.request import Request, plan
 from jaxmbd.solve.settings import Settings
 from jaxmbd.solve.state import State
 from jaxmbd.solve.status import Ending, Fault, Names, Status
-from jaxmbd.system.equations import Motion, System
+from jaxmbd.system.equations import System
+from jaxmbd.system.layout import MOTION, Motion
 from jaxmbd.system.model import Model
 from jaxmbd.system.signals import signal_values
 
@@ -40,7 +41,8 @@ class Stepping:
         self._model, self._settings, self._settable = model, settings, settable
         self._outputs = outputs
         self._fresh = {"values": settable.values, "span": np.array([0.0, 1.0]), "origin": None}
-        self._motion = _zeros(jax.eval_shape(_any_motion, model))
+        layout = jax.eval_shape(System.of, model, np.zeros(())).layout
+        self._motion = jax.tree.map(lambda kind: np.zeros(layout.size(kind)), MOTION)
         self._running = self._fresh | ({"origin": self._motion} if settable.inputs else {})
         self._system = specialised(lambda *a: self._request(*a).system(), *self._running.values())
         measured = jax.eval_shape(self._measure, *self._running.values(), self._motion, 0.0)
@@ -98,10 +100,10 @@ class Stepping:
         """The first part that cannot be printed by itself."""
 
         def alone(name: str, values: Any, span: Array, origin: Any, motion: Motion) -> Any:
-            system = self._system(values, span, origin)
-            errors = system.velocity_errors(motion.position, motion.velocity, span[0])
-            own = system.by_connection(errors, system.layout.constraints)[name]
-            return {"results": (own, system.respond(motion, span[0])[name], system.model[name])}
+            near, moving, alias = self._system(values, span, origin).about_connection(name, motion)
+            errors = near.velocity_errors(moving.position, moving.velocity, span[0])
+            own = near.by_connection(errors, near.layout.constraints)[alias]
+            return {"results": (own, near.respond(moving, span[0])[alias], near.model[alias])}
 
         for name in self._model.connections:
             examples = self._running | {"motion": self._motion}
@@ -111,12 +113,6 @@ class Stepping:
             except UnsupportedError:
                 return name
         return "The model"
-
-
-def _any_motion(model: Model) -> Motion:
-    layout = System.of(model, jnp.zeros(())).layout
-    rates, rest = [layout.velocities] * 2, (layout.constraints, layout.law_states, layout.latches)
-    return Motion(*(jnp.zeros(sum(sizes)) for sizes in (layout.positions, *rates, *rest)))
 
 
 def _zeros(kinds: Any) -> Any:
