@@ -15,7 +15,7 @@ import numpy as np
 from fmpy.fmi2 import FMU2Slave
 
 import jaxmbd as mb
-from cases import CASES, PRECISION_CASES, STEP, STEPS
+from cases import CASES, PRECISION_CASES, STEP, STEPS, spatial_chain
 from timing import interleaved
 
 INTERVALS = 240
@@ -27,6 +27,7 @@ RUNS = {
         STEP * STEPS,
         {"step": STEP},
     ),
+    "spatial chain of 30 links, fixed step": (spatial_chain(30), 0.24, {"step": 1e-4}),
 }
 
 
@@ -37,7 +38,7 @@ def processor_seconds(function):
 
 
 def compare(model, duration, options, folder):
-    times, output = np.linspace(0, duration, INTERVALS + 1), "motor.torque"
+    times, output = np.linspace(0, duration, INTERVALS + 1), f"{[*model.bodies][-1]}.ax"
     begun = time.perf_counter()
     path = mb.export.fmu(model, folder / "case.fmu", outputs=[output], binary=True, **options)
     export_seconds = time.perf_counter() - begun

@@ -1,12 +1,15 @@
 import gc
+import os
 
 import jax
 import matplotlib
 import pytest
 
+from c_tools import STRICT
 from jaxmbd.kernel import machine
 
 matplotlib.use("agg")
+os.environ["CFLAGS"] = STRICT  # for FMUs: every warning, and no time spent on optimising
 # Nearly all of the suite's time is compilation, and what runs on XLA here is short.
 jax.config.update("jax_disable_most_optimizations", True)
 

@@ -170,6 +170,13 @@ def test_part_without_a_counterpart_is_refused_by_name(part, complaint, tmp_path
     assert not [*tmp_path.iterdir()]
 
 
+def test_rod_is_refused_by_name(tmp_path):
+    stiffnesses = {f"{kind}_stiffness": 1.0 for kind in ("axial", "torsional", "bending")}
+    cable = mb.Rod.straight(length=1, nodes=5, mass_per_length=0.1, **stiffnesses)
+    with pytest.raises(mb.ModelError, match=r"^cable cannot be exported to Adams: it is a Rod"):
+        mb.export.adams(mb.Model.spatial(cable=cable), tmp_path)
+
+
 def test_failure_to_write_one_file_changes_none(tmp_path):
     (tmp_path / "mechanism.adm").write_text("old")
     (tmp_path / "mechanism.txt").mkdir()

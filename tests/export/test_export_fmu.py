@@ -13,19 +13,12 @@ from fmpy.fmi2 import FMU2Slave
 from fmpy.validation import validate_fmu
 
 import jaxmbd as mb
-from c_tools import STRICT, load_library, needs_compiler
+from c_tools import load_library, needs_compiler
 from models import pendulum, reference_slider_crank
 
 SIGNALS = ["slider.x", "motor.torque", "wristpin.normal_force", "crank.angle"]
 BLOCK = '块 "a" <b> & */ ??/ %s #r1# \\'
 MASS, STIFFNESS = 2.0, 800.0
-
-
-@pytest.fixture(scope="module", autouse=True)
-def strict_and_quick_compiler():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("CFLAGS", STRICT)
-        yield
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +44,7 @@ def pushed_block(tmp_path_factory):
 
 
 class Instance:
-    def __init__(self, path, folder, start=0.0, **values):
+    def __init__(self, path, folder, start=0.0, stop=None, **values):
         description = fmpy.read_model_description(path)
         if not folder.exists():
             fmpy.extract(path, folder)
@@ -62,7 +55,7 @@ class Instance:
         self.references = {v.name: v.valueReference for v in description.modelVariables}
         self.instantiate()
         self.set(values)
-        self.setupExperiment(startTime=start)
+        self.setupExperiment(startTime=start, stopTime=stop)
         self.enterInitializationMode()
         self.exitInitializationMode()
 
@@ -143,7 +136,7 @@ def test_invalid_parameter_fails_the_start_by_name(pushed_block, value, tmp_path
 def test_inputs_are_held_through_each_step_as_the_closed_form_says(pushed_block, tmp_path, capfd):
     assert validate_fmu(pushed_block) == []
     instance, rate = (
-        Instance(pushed_block, tmp_path / "unpacked", start=0.25),
+        Instance(pushed_block, tmp_path / "unpacked", start=0.25, stop=1e30),
         (STIFFNESS / MASS) ** 0.5,
     )
     times, forces = np.linspace(0.25, 0.75, 21), np.random.default_rng(0).normal(0, 50, 20)
@@ -181,17 +174,15 @@ def test_sources_agree_with_the_headers_of_the_standard(slider_crank, tmp_path):
 def test_without_a_compiler_it_holds_sources_and_says_so(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CC", raising=False)
-    model = reference_slider_crank("gentle").replace({"crank.angle": 0.0})
+    model = pendulum()
     with pytest.warns(UserWarning, match="only sources"):
-        path = mb.export.fmu(
-            model, tmp_path / "a.fmu", outputs="crank.angle", parameters="crank.angle"
-        )
+        path = mb.export.fmu(model, tmp_path / "a.fmu", outputs="bar.angle", parameters="bar.angle")
     assert {name.split("/")[0] for name in zipfile.ZipFile(path).namelist()} == {
         "sources",
         "modelDescription.xml",
     }
     names = [variable.name for variable in fmpy.read_model_description(path).modelVariables]
-    assert names == ["crank.angle_setting", "tolerance", "max_steps", "crank.angle"]
+    assert names == ["bar.angle_setting", "tolerance", "max_steps", "bar.angle"]
 
 
 def sorted_torque(time):

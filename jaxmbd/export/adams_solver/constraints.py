@@ -12,7 +12,7 @@ from jaxmbd.core.errors import ModelError
 from jaxmbd.core.frames import PLANAR
 from jaxmbd.export.adams_solver.bodies import Markers, owner_of
 from jaxmbd.export.adams_solver.dataset import Dataset, number
-from jaxmbd.export.adams_solver.start import Placed
+from jaxmbd.export.adams_solver.placed import Placed
 from jaxmbd.export.adams_solver.subroutines import Subroutines
 from jaxmbd.parts.clearance import ClearancePrismatic, ClearanceRevolute
 from jaxmbd.parts.drives import Actuator, Motor

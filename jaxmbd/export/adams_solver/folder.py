@@ -8,8 +8,9 @@ from jaxmbd.export.adams_solver.bodies import Markers
 from jaxmbd.export.adams_solver.constraints import Constraints, check_constraints
 from jaxmbd.export.adams_solver.dataset import Dataset, number
 from jaxmbd.export.adams_solver.integrator import write_integrator
-from jaxmbd.export.adams_solver.start import assembled_motion, placed_connections, placed_system
+from jaxmbd.export.adams_solver.placed import placed_connections
 from jaxmbd.export.adams_solver.subroutines import Subroutines
+from jaxmbd.export.assembly import assembled_motion, placed_system
 from jaxmbd.export.checks import check_model, checked_duration, checked_settings
 from jaxmbd.export.text import check_name, template
 from jaxmbd.export.writing import PathLike, write_folder

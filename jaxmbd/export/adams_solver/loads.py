@@ -13,7 +13,7 @@ from jaxmbd.core.frames import PLANAR, Offset, Space, Twist
 from jaxmbd.core.protocols import Clock, Connection, Instant, Response
 from jaxmbd.core.rotations import Rotation, within_half_turn
 from jaxmbd.core.vectors import Z_AXIS, Array, components, cross, dot, join, length, split
-from jaxmbd.export.adams_solver.start import Placed
+from jaxmbd.export.adams_solver.placed import Placed
 from jaxmbd.parts.contact import Contact
 from jaxmbd.parts.drives import Actuator, Motor
 from jaxmbd.parts.joints import Prismatic, Revolute

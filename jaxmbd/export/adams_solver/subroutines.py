@@ -12,7 +12,7 @@ from jaxmbd.core.vectors import Array, join
 from jaxmbd.export.adams_solver.bodies import Markers
 from jaxmbd.export.adams_solver.dataset import Dataset
 from jaxmbd.export.adams_solver.loads import MEASURES, Load
-from jaxmbd.export.adams_solver.start import Placed, angle_of
+from jaxmbd.export.adams_solver.placed import Placed, angle_of
 from jaxmbd.export.c_function import NumberTable, c_function, refusing
 from jaxmbd.export.text import c_string, remark, template
 from jaxmbd.kernel.c_source import INCLUDES

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxmbd.core.errors import ModelError
+from jaxmbd.export.assembly import assembled_motion
 from jaxmbd.export.checks import check_model, check_suffix, checked_duration, checked_settings
 from jaxmbd.export.fmi.binary import compiled, find_compiler
 from jaxmbd.export.fmi.description import check_names, model_description
@@ -60,6 +61,7 @@ def fmu(
     variables = settable.variables(model, stepping.output_shapes)
     check_names(variables)
     functions, names = stepping.functions()
+    assembled_motion(model)  # or else the host would be the first to find out
 
     name = identifier(path.stem).lstrip("0123456789_") or "mechanism"
     header = model_header(functions, variables, names)

@@ -16,6 +16,7 @@ from jax import lax
 
 from jaxmbd.core.paths import with_children
 from jaxmbd.core.vectors import Array, join
+from jaxmbd.export.assembly import blank_motion
 from jaxmbd.export.c_function import CFunction, c_function, refusing
 from jaxmbd.export.fmi.variables import Settable
 from jaxmbd.export.jaxprs import specialised
@@ -25,8 +26,7 @@ from jaxmbd.solve.request import Request, plan
 from jaxmbd.solve.settings import Settings
 from jaxmbd.solve.state import State
 from jaxmbd.solve.status import Ending, Fault, Names, Status
-from jaxmbd.system.equations import System
-from jaxmbd.system.layout import MOTION, Motion
+from jaxmbd.system.layout import Motion
 from jaxmbd.system.model import Model
 from jaxmbd.system.signals import signal_values
 
@@ -41,8 +41,7 @@ class Stepping:
         self._model, self._settings, self._settable = model, settings, settable
         self._outputs = outputs
         self._fresh = {"values": settable.values, "span": np.array([0.0, 1.0]), "origin": None}
-        layout = jax.eval_shape(System.of, model, np.zeros(())).layout
-        self._motion = jax.tree.map(lambda kind: np.zeros(layout.size(kind)), MOTION)
+        self._motion = blank_motion(model)
         self._running = self._fresh | ({"origin": self._motion} if settable.inputs else {})
         self._system = specialised(lambda *a: self._request(*a).system(), *self._running.values())
         measured = jax.eval_shape(self._measure, *self._running.values(), self._motion, 0.0)

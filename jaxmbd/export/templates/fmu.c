@@ -167,7 +167,9 @@ FMI2_Export fmi2Status fmi2SetupExperiment(void *component, int has_tolerance, d
     (void)has_tolerance, (void)tolerance;
     REQUIRE(instance, INSTANTIATED);
     instance->state.time = start;
-    instance->state.span[1] = has_stop && stop > start && isfinite(stop) ? stop - start : DURATION;
+    /* The shortest step is a share of this length, and some hosts give a huge one for "no end". */
+    const double longest = fmax(DURATION, 1000);
+    instance->state.span[1] = has_stop && stop > start ? fmin(stop - start, longest) : DURATION;
     return fmi2OK;
 }
 
@@ -326,7 +328,7 @@ static fmi2Status lacking(void *component, const char *function)
         return n ? lacking(c, __func__) : fmi2OK;                                                  \
     }
 #define NO_STATUS(function, type)                                                                  \
-    FMI2_Export fmi2Status function(void *c, const fmi2StatusKind k, type *x) { return fmi2Discard; }
+    FMI2_Export fmi2Status function(void *c, fmi2StatusKind k, type *x) { return fmi2Discard; }
 
 NO_VARIABLES(fmi2GetInteger, int)
 NO_VARIABLES(fmi2GetBoolean, int)
@@ -340,10 +342,11 @@ NO_STATUS(fmi2GetStringStatus, const char *)
 NOT_OFFERED(fmi2SerializedFMUstateSize, void *saved, size_t *size)
 NOT_OFFERED(fmi2SerializeFMUstate, void *saved, char bytes[], size_t size)
 NOT_OFFERED(fmi2DeSerializeFMUstate, const char bytes[], size_t size, void **saved)
-NOT_OFFERED(fmi2GetDirectionalDerivative, const unsigned y[], size_t m, const unsigned x[], size_t n,
-            const double dx[], double dy[])
+NOT_OFFERED(fmi2GetDirectionalDerivative, const unsigned y[], size_t m, const unsigned x[],
+            size_t n, const double dx[], double dy[])
 NOT_OFFERED(fmi2SetRealInputDerivatives, const unsigned r[], size_t n, const int orders[],
             const double x[])
-NOT_OFFERED(fmi2GetRealOutputDerivatives, const unsigned r[], size_t n, const int orders[], double x[])
+NOT_OFFERED(fmi2GetRealOutputDerivatives, const unsigned r[], size_t n, const int orders[],
+            double x[])
 
 FMI2_Export fmi2Status fmi2CancelStep(void *component) { return lacking(component, __func__); }
