@@ -70,7 +70,7 @@ def fmu(
     sources = {
         f"{name}.c": opening + "\n" + template("fmu.c"),
         "model.h": header,
-        "fmi_types.h": template("fmi_types.h"),
+        **{file: template(file) for file in ("instance.h", "fmi_types.h")},
     }
     contents: dict[str, str | bytes] = {f"sources/{file}": text for file, text in sources.items()}
     contents["modelDescription.xml"] = model_description(path.stem, name, guid, variables, duration)

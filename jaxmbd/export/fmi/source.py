@@ -30,7 +30,7 @@ class _Blank:
 def model_header(
     functions: Mapping[str, CFunction], variables: Sequence[Variable], names: Names
 ) -> str:
-    """`templates/fmu.c` includes it."""
+    """`templates/instance.h` includes it."""
     sizes, starts = functions["advance"].sizes, [v.start for v in variables if v.start is not None]
     counts = {
         "INPUT_COUNT": sum(variable.causality == "input" for variable in variables),
