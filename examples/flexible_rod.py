@@ -41,15 +41,12 @@ def rod_mesh() -> mb.fe.Mesh:
 # A mesh file serves as well: mb.fe.solid("rod.msh", ...), with named sets on the two bores.
 structure = mb.fe.solid(rod_mesh(), youngs_modulus=207e9, poisson_ratio=0.3, density=7850)
 times = np.linspace(0, 0.1, 5001)
-
-
-def engine(rod):
-    return mb.mechanisms.slider_crank(rod=rod, speed=157.0, normal=mb.HuntCrossley(2e10, 1.0))
-
+engine = mb.mechanisms.slider_crank(speed=157.0, normal=mb.HuntCrossley(2e10, 1.0))
 
 # The rigid rod has the mesh's mass and inertia. Its impacts say which frequencies matter.
-unreduced = mb.FlexibleBody(mb.fe.craig_bampton(structure, ["start", "end"], modes=0), at=(0.05, 0))
-rigid = mb.simulate(engine(unreduced.rigid("planar")), times)
+static = mb.fe.craig_bampton(structure, ["start", "end"], modes=0)
+twin = mb.FlexibleBody(static, at=(0.05, 0)).stiffened(engine.space)
+rigid = mb.simulate(engine.replace({"rod": twin}), times)
 contact_time = np.nanmin(rigid.impacts("wristpin").duration)
 
 reduced = mb.fe.craig_bampton(
@@ -57,11 +54,12 @@ reduced = mb.fe.craig_bampton(
     ["start", "end"],
     modes="auto",
     contact_time=contact_time,
-    criteria=mb.fe.Criteria(directions="y"),
+    # The eyes are over a third of the mass, and move with their bores far beyond these impacts.
+    criteria=mb.fe.Criteria(effective_mass=0.5, directions="xy"),
 )
 print(f"{structure}\n{reduced}\n{reduced.truncation}\n")
 
-flexible = mb.simulate(engine(mb.FlexibleBody(reduced, at=(0.05, 0))), times)
+flexible = mb.simulate(engine.replace({"rod": mb.FlexibleBody(reduced, at=(0.05, 0))}), times)
 validation = mb.validate_reduction(structure, reduced, flexible)
 print(validation, "\n")
 

@@ -17,10 +17,10 @@ import numpy as np
 import pytest
 
 import jaxmbd as mb
+from jaxmbd.core.atomic import replacing
 from jaxmbd.core.paths import walk
 from jaxmbd.core.quantities import Component
 from jaxmbd.files import saving
-from jaxmbd.core.atomic import replacing
 from jaxmbd.files.saved_values import built_in_types
 from jaxmbd.files.saving import load, save
 from models import pendulum

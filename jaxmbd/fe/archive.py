@@ -89,9 +89,10 @@ def _write(reduced: ReducedModel, file: BinaryIO) -> None:
 
 def _read(file: BinaryIO) -> ReducedModel:
     try:
-        with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
-            if sum(entry.file_size for entry in arrays.zip.infolist()) > MAX_BYTES:  # type: ignore[union-attr]
+        with zipfile.ZipFile(file) as archive:
+            if sum(entry.file_size for entry in archive.infolist()) > MAX_BYTES:
                 raise ModelError(f"it holds more than the limit of {MAX_BYTES:,} bytes.")
+        with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
             return _restored(_header(arrays), arrays)
     except ModelError:
         raise

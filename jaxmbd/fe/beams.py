@@ -96,7 +96,9 @@ def beam_frame(
     for number, ((start, end), own) in enumerate(zip(joints[members], sections, strict=True)):
         with blamed_on(f"Member {number}"):
             blocks.append(_element((end - start) / divisions, own, *material))
-    between = np.linspace(*joints[members.T], divisions + 1, axis=1)[:, 1:-1]
+    between = np.linspace(joints[members[:, 0]], joints[members[:, 1]], divisions + 1, axis=1)[
+        :, 1:-1
+    ]
     added = len(joints) + np.arange(between.size // 3).reshape(between.shape[:2])
     chains = np.c_[members[:, 0], added, members[:, 1]]
     lines = np.stack([chains[:, :-1], chains[:, 1:]], axis=2).reshape(-1, 2)
@@ -135,7 +137,7 @@ def _element(span: Dense, section: Section, elasticity: Elasticity, density: flo
         ),
     ):
         pair = np.array([rigidity / length * stiffness, density * inertia * length * mass])
-        matrices[:, *np.ix_(rows, rows)] = pair * np.outer(units, units)
+        matrices[:, np.c_[rows], rows] = pair * np.outer(units, units)
     turn = np.kron(np.eye(4), _axes(span / length, section.up))
     return turn.T @ matrices @ turn
 

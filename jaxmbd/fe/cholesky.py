@@ -71,7 +71,7 @@ def _narrowest_band(graph: Sparse, places: Dense, sizes: Dense) -> tuple[float, 
 
     first, second = graph.tocoo().coords
     grid = np.round(places / (1e-6 * np.ptp(places) or 1.0)).T
-    orders = [np.lexsort(np.roll(grid, turn, axis=0)) for turn in range(3)]
+    orders: list[Dense] = [np.lexsort(np.roll(grid, turn, axis=0)) for turn in range(3)]
     orders += [reverse_cuthill_mckee(graph, symmetric_mode=True), np.arange(len(sizes))]
 
     def width(order: Dense) -> float:

@@ -59,7 +59,7 @@ def lowest_modes(flexibility: Solver, mass: Sparse, count: int) -> Modes:
         return Modes(np.zeros(0), np.zeros((size, 0)))
     if len(massive) <= max(_DENSE_SIZE, 3 * count + 50):
         return _condensed_modes(flexibility, mass, massive, count)
-    inverse = LinearOperator((size, size), matvec=flexibility, dtype=float)  # type: ignore[call-overload]
+    inverse = LinearOperator((size, size), matvec=flexibility, dtype=float)
     start = np.random.default_rng(0).standard_normal(size)
     values, shapes = eigsh(
         inverse, count + _SPARE_MODES, mass, sigma=0, OPinv=inverse, v0=start, tol=1e-11
@@ -76,9 +76,9 @@ def free_modes(stiffness: Sparse, mass: Sparse, places: Dense, count: int) -> Mo
     """Rigid modes make the stiffness singular, so a little of the mass is added to it."""
     typical = typical_eigenvalue(stiffness, mass)
     try:
-        solve = factorise(stiffness + (shift := 1e-10 * typical) * mass, places)
+        solve = factorise(stiffness + 1e-10 * typical * mass, places)
     except IndefiniteError:  # an export's rounding can outweigh so small a shift
-        solve = factorise(stiffness + (shift := 1e-6 * typical) * mass, places)
+        solve = factorise(stiffness + 1e-6 * typical * mass, places)
     shapes = lowest_modes(solve, mass, count).shapes
     # The rigid modes' huge flexibility costs digits, and Rayleigh and Ritz restore them.
     values, mixtures = eigh(shapes.T @ (stiffness @ shapes), shapes.T @ (mass @ shapes))

@@ -58,8 +58,8 @@ def _floating(reduced: ReducedModel, space: Space) -> Floating:
     mass = float(np.trace(about_origin[:3, :3]) / 3)
     if abs(about_origin[:3, :3] - mass * np.eye(3)).max() > 1e-4 * mass:
         raise ModelError(
-            f"The reduced model's mass along x, y and z is {np.diag(about_origin)[:3]} kg, but a free body has "
-            "one mass. The mass matrix may be cut short."
+            f"The reduced model's mass along x, y and z is {np.diag(about_origin)[:3]} kg, but a "
+            "free body has one mass. The mass matrix may be cut short."
         )
     centre = about_origin[[1, 2, 0], [5, 3, 4]] / mass
     turns = reduced.rigid_motion @ np.r_[np.cross(centre, np.eye(3)).T, np.eye(3)]
@@ -98,14 +98,14 @@ def _floating(reduced: ReducedModel, space: Space) -> Floating:
 def _check_free(reduced: ReducedModel) -> None:
     if reduced.grounded:
         raise ModelError(
-            "The reduced model's structure is grounded, and a body must be free. Export it without supports, "
-            "and hold it with a joint."
+            "The reduced model's structure is grounded, and a body must be free. "
+            "Export it without supports, and hold it with a joint."
         )
     values, noise = reduced.elastic_modes.eigenvalues, abs(reduced.rigid_modes.eigenvalues).max()
     if len(values) and values[0] <= max(10 * noise, 1e-15 * values[-1]):
         raise ModelError(
-            "The reduced model has a seventh rigid mode, so some part moves without strain. Look for a hinge in "
-            "the mesh, or for matrices that were exported with too few digits."
+            "The reduced model has a seventh rigid mode, so some part moves without strain. "
+            "Look for a hinge in the mesh, or for matrices that were exported with too few digits."
         )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from jaxmbd.core.errors import ModelError
 from jaxmbd.fe.checks import whole
 from jaxmbd.fe.eigen import MAX_MODES, free_modes
-from jaxmbd.fe.interfaces import Interface, Tied, attach
+from jaxmbd.fe.interfaces import Tied, attach
 from jaxmbd.fe.reduced import ReducedModel
 from jaxmbd.fe.structure import DIRECTIONS, NO_NODE, Structure
 from jaxmbd.fe.substructure import MAX_INTERFACE_COORDINATES, Substructure
@@ -89,7 +89,7 @@ def superelement(structure: Structure, interfaces: Any) -> ReducedModel:
     `interfaces` name the nodes that become markers. Nothing ties them together.
     """
     attachments = [
-        a._replace(interface=Interface(**vars(a.interface) | {"kind": "nodes"}))
+        a._replace(interface=dataclasses.replace(a.interface, kind="nodes"))
         for a in attach(structure, interfaces)
     ]
     if (size := len(structure.dofs)) > MAX_INTERFACE_COORDINATES:

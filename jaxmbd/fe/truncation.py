@@ -1,6 +1,7 @@
 """How many fixed-interface modes are enough, by four criteria."""
 
 import dataclasses
+import warnings
 from functools import cache
 
 import numpy as np
@@ -15,6 +16,7 @@ from jaxmbd.fe.substructure import Substructure
 
 MAX_AUTO_MODES = 160
 _FIRST_GUESS = 20
+_MOST_FOR_MASS = 80
 _RESIDUAL_ROUNDS = 2
 _LEAST_RATIO = 0.01  # without damping, the slightest shift of a resonance is an infinite error
 _FREQUENCIES = 100
@@ -67,6 +69,8 @@ def truncate(
         if is_last or in_hertz(modes.eigenvalues)[-1] >= 2 * excitation:
             judge = _Judge(held, modes, is_complete, excitation, criteria)
             chosen = judge.fewest(judged) if count is None else min(count, found)
+            if chosen is None and found >= _MOST_FOR_MASS:
+                chosen = judge.fewest_without_mass()
             if chosen is not None:
                 kept = Modes(modes.eigenvalues[:chosen], modes.shapes[:, :chosen])
                 return kept, judge.report(chosen)
@@ -115,14 +119,30 @@ class _Judge:
         self._reference = self._response(basis.shape[1])
         self.report = cache(self._report)
 
-    def fewest(self, least: int) -> int | None:
+    def fewest(self, least: int, ignored: str = "") -> int | None:
         """It never parts modes of one frequency, which would make a round bar lopsided."""
+
+        def passes(checks: tuple[Check, ...]) -> bool:
+            return all(check.ok or check.name == ignored for check in checks)
+
         hertz = np.r_[0, self._hertz, np.inf if self._is_complete else 0]
         for count in range(least, len(hertz) - 1):
             is_gap = hertz[count + 1] > hertz[count] * (1 + 1e-6)
-            if is_gap and Report(self._quick_checks(count)).ok and self.report(count).ok:
+            if is_gap and passes(self._quick_checks(count)) and passes(self.report(count).checks):
                 return count
         return None
+
+    def fewest_without_mass(self) -> int | None:
+        """Material beside a stiff interface moves with it in all but the very highest modes."""
+        if (count := self.fewest(0, ignored="effective mass")) is not None:
+            warnings.warn(
+                f"Even {len(self._hertz)} modes have too little effective mass "
+                f"({self.report(len(self._hertz))['effective mass'].note}), as happens when much "
+                f"of it lies beside an interface. The other criteria chose {count} modes. "
+                "To accept that, lower the limit with criteria=Criteria(effective_mass=...).",
+                stacklevel=4,
+            )
+        return count
 
     def _quick_checks(self, count: int) -> tuple[Check, ...]:
         criteria, shares = self._criteria, self._shares[count]

@@ -8,9 +8,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxmbd.core.atomic import replacing
 from jaxmbd.core.errors import ModelError, blamed_on, unknown_name
 from jaxmbd.core.quantities import is_traced
-from jaxmbd.core.atomic import replacing
 from jaxmbd.files.restoring import Restorer, check_keys, expect
 from jaxmbd.files.saved_text import laid_out, parsed, shown
 from jaxmbd.files.saved_values import encoded

@@ -44,7 +44,7 @@ class FlexibleBody(Placement, Body):
         markers: By an interface's name, a `Marker` that turns or shifts that interface's.
     """
 
-    reduced: ReducedModel = eqx.field(static=True)
+    reduced: ReducedModel = eqx.field(static=True)  # type: ignore[misc]
     stiffness_scale: Scalar = quantity("", POSITIVE, default=1.0, kw_only=True)
     damping_ratio: Any = quantity("", NOT_NEGATIVE, default=None, kw_only=True)
     mass_damping: Any = quantity("1/s", NOT_NEGATIVE, default=None, kw_only=True)
@@ -79,7 +79,7 @@ class FlexibleBody(Placement, Body):
             at = interface.at[:count] + (0 if given.at is None else given.at)
             markers[name] = Marker(at, angle=given.angle, rotation=given.rotation)
         return RigidBody(
-            mass=np.asarray(terms.mass),
+            mass=terms.mass,
             inertia=terms.inertia.reshape(()) if space == PLANAR else terms.inertia,
             centre_of_mass=terms.centre[:count],
             at=self.at,

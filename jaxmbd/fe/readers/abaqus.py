@@ -63,7 +63,9 @@ def read_calculix(job: Source) -> Structure:
     used = np.unique(np.concatenate([dofs[:, 0], *(rows.ravel() for rows in mesh.cells.values())]))
     with blamed_on(f"Cannot use {stem}"):
         # Held coordinates are left out of the files.
-        return Structure(*matrices, mesh, dofs=dofs, grounded=len(dofs) < 3 * len(used))
+        return Structure(
+            matrices[0], matrices[1], mesh, dofs=dofs, grounded=len(dofs) < 3 * len(used)
+        )
 
 
 def _keys(table: Dense) -> Dense:
@@ -98,4 +100,5 @@ def _matrix(table: Dense, keys: Dense | None, size: int) -> Sparse:
             f"it stops before the last node, {keys[-1] // 6}, so it seems cut short. "
             "If that node has no mass, add a zero entry for its direction 3."
         )
-    return symmetric(*np.searchsorted(keys, own), table[:, 4], size)
+    rows, columns = np.searchsorted(keys, own)
+    return symmetric(rows, columns, table[:, 4], size)

@@ -33,14 +33,14 @@ def read_ansys(
         node_scale: The table's unit of length, in that of the matrices. It is needed if the
             table names any unit but metres.
     """
-    mesh, matrices = _read_nodes(nodes, node_scale), [_market(stiffness), _market(mass)]
-    numbers = _market(mapping)
+    mesh = _read_nodes(nodes, node_scale)
+    springs, masses, numbers = map(_market, (stiffness, mass, mapping))
     with blamed_on(f"Cannot use {os.fspath(mapping)} with these matrices"):
         if not isinstance(numbers, np.ndarray) or min(numbers.shape) != 1:
             raise ModelError("it is not a vector of node numbers.")
         owners = mesh.indices(indices(numbers.ravel(), "node number"))
-        dofs = node_by_node(owners, directions_per_node(matrices[0].shape[0], len(owners)))
-        return Structure(*matrices, mesh, dofs=dofs, grounded=grounded)
+        dofs = node_by_node(owners, directions_per_node(springs.shape[0], len(owners)))
+        return Structure(springs, masses, mesh, dofs=dofs, grounded=grounded)
 
 
 def _market(path: Source) -> Any:
@@ -52,7 +52,7 @@ def _market(path: Source) -> Any:
         if found := re.search(r"^[^%\n]*\d,\d.*", text, re.MULTILINE):
             raise ModelError(f"it has a comma in {found[0][:60]!r}. Decimals need a point.")
         try:
-            return mmread(io.StringIO(text.strip() + "\n"), spmatrix=False)
+            return mmread(io.BytesIO(text.strip().encode() + b"\n"), spmatrix=False)
         except (ValueError, OverflowError, MemoryError) as error:
             raise ModelError(f"it is cut short, or not in Matrix Market form: {error}") from None
 

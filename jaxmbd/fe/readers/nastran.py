@@ -128,4 +128,5 @@ def _placed(pair: list[Sparse], labels: Any, table: Any, grounded: bool) -> Stru
     turn = turn[order][:, order]
     if abs(turn.T @ turn - sparse.eye_array(len(dofs))).max() > 1e-6:
         raise ModelError("a grid has its own output axes, and lacks some of its components.")
-    return Structure(*(turn.T @ m @ turn for m in pair), mesh, dofs=dofs, grounded=grounded)
+    stiffness, mass = (turn.T @ matrix @ turn for matrix in pair)
+    return Structure(stiffness, mass, mesh, dofs=dofs, grounded=grounded)

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxmbd.core.errors import ModelError
 from jaxmbd.core.atomic import replacing
+from jaxmbd.core.errors import ModelError
 from jaxmbd.study.sweeping.cases import Cases
 from jaxmbd.study.sweeping.table import Chunk, Table
 
