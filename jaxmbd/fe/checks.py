@@ -70,9 +70,11 @@ def symmetric_matrix(given: Any, name: str) -> Sparse:
     matrix = matrix + transposed
     matrix.data /= 2
     if place := _entry_above(matrix.tocoo(), 1 + 1e-4, size):
+        is_missing = not diagonal[list(place)].all()
         raise ModelError(
             f"{name} is indefinite: entry {place} is {matrix[place]:g}, too large for the "
             "diagonal entries of its row and column."
+            + " One of those is missing, as in a file that is cut short." * is_missing
         )
     return matrix
 
