@@ -1,7 +1,7 @@
 """Finite-element models, and their reduction to the few coordinates of a flexible body."""
 
 from jaxmbd.fe.archive import load, save
-from jaxmbd.fe.beams import Section, beam_frame
+from jaxmbd.fe.beams import Profile, beam_frame
 from jaxmbd.fe.damping import Damping
 from jaxmbd.fe.interfaces import Interface
 from jaxmbd.fe.mesh import Mesh, read_mesh
@@ -19,8 +19,8 @@ __all__ = [
     "Damping",
     "Interface",
     "Mesh",
+    "Profile",
     "ReducedModel",
-    "Section",
     "Structure",
     "beam_frame",
     "craig_bampton",

@@ -1,12 +1,13 @@
 """Frames of Euler-Bernoulli beams in space, with six coordinates to a node."""
 
-import dataclasses
-from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxmbd.core.conversion import converted
 from jaxmbd.core.errors import ModelError, blamed_on
+from jaxmbd.core.frames import SPATIAL
+from jaxmbd.core.quantities import Component, raise_if_invalid
 from jaxmbd.fe.checks import Dense, node_indices, positive, real_array, whole
 from jaxmbd.fe.damping import LIGHT, Damping
 from jaxmbd.fe.mesh import Mesh
@@ -21,55 +22,24 @@ _CUBIC = (
 )
 
 
-@dataclasses.dataclass(frozen=True)
-class Section:
-    """A beam's cross-section, in its own axes: x along the beam, and z towards `up`.
-
-    Attributes:
-        area: In m^2.
-        about_y, about_z: The second moments of area, in m^4.
-        torsion: Saint-Venant's constant, in m^4.
-        up: Any direction across the beam. The default is z, or x for a beam along z.
-    """
+class Profile(NamedTuple):
+    """Any cross-section, by its area, its second moments and Saint-Venant's torsion constant."""
 
     area: float
     about_y: float
     about_z: float
     torsion: float
-    up: Any = None
-
-    def __post_init__(self) -> None:
-        for name in ("area", "about_y", "about_z", "torsion"):
-            positive(getattr(self, name), f"A section's {name}")
-        if self.up is not None and real_array(self.up, "up").shape != (3,):
-            raise ModelError("A section's up must be a direction of three numbers.")
-
-    @classmethod
-    def rectangle(cls, width: float, height: float, up: Any = None) -> Self:
-        """`width` is along y, and `height` along z."""
-        thin, thick = sorted([positive(width, "width"), positive(height, "height")])
-        odd = np.arange(1, 40, 2)
-        series = np.sum(np.tanh(odd * np.pi * thick / (2 * thin)) / odd**5)
-        torsion = thick * thin**3 / 3 * (1 - 192 / np.pi**5 * thin / thick * series)
-        return cls(width * height, width * height**3 / 12, height * width**3 / 12, torsion, up)
-
-    @classmethod
-    def round(cls, diameter: float, bore: float = 0.0) -> Self:
-        """A bar, or a tube with the inner diameter `bore`."""
-        if positive(bore, "bore", or_zero=True) >= positive(diameter, "diameter"):
-            raise ModelError(f"bore ({bore:g} m) must be less than diameter ({diameter:g} m).")
-        moment = np.pi * (diameter**4 - bore**4) / 64
-        return cls(np.pi * (diameter**2 - bore**2) / 4, moment, moment, 2 * moment)
 
 
 def beam_frame(
     joints: Any,
     members: Any,
-    section: Section | Sequence[Section],
+    section: Any,
     *,
     youngs_modulus: float,
     poisson_ratio: float,
     density: float,
+    z_axis: Any = None,
     divisions: int = 20,
     damping: Damping = LIGHT,
 ) -> Structure:
@@ -78,24 +48,30 @@ def beam_frame(
     Args:
         joints: A row of x, y, z for each. They keep their indices as the first nodes.
         members: A pair of joints for each beam.
-        section: One for all the members, or one for each.
+        section: A `Circle`, `Rectangle` or `Profile` for all the members, or a list of one each.
+        z_axis: Of the sections, roughly: one direction, or one for each member. The default is z,
+            or x for a beam along z.
         divisions: The elements in each member.
     """
     joints = Mesh(joints).nodes
     members = node_indices(members, len(joints), "members")
     if members.ndim != 2 or members.shape[1] != 2:
         raise ModelError("members must be pairs of joints, such as [(0, 1), (1, 2)].")
-    sections = [section] * len(members) if isinstance(section, Section) else list(section)
-    if len(sections) != len(members) or not all(isinstance(s, Section) for s in sections):
-        raise ModelError(f"section must be one Section, or {len(members)} of them.")
+    sections = section if isinstance(section, list) else [section] * len(members)
+    axes = np.zeros(3) if z_axis is None else real_array(z_axis, "z_axis")
+    if len(sections) != len(members) or axes.shape not in ((3,), (len(members), 3)):
+        raise ModelError(f"section and z_axis must each be one, or a list of {len(members)}.")
     if whole(divisions, "divisions", least=1) > MAX_DIVISIONS:
         raise ModelError(f"divisions is {divisions}, and the limit is {MAX_DIVISIONS}.")
     material = checked_elasticity(youngs_modulus, poisson_ratio), positive(density, "density")
 
     blocks = []
-    for number, ((start, end), own) in enumerate(zip(joints[members], sections, strict=True)):
+    spans = (joints[members[:, 1]] - joints[members[:, 0]]) / divisions
+    for number, (span, axis) in enumerate(zip(*np.broadcast_arrays(spans, axes), strict=True)):
         with blamed_on(f"Member {number}"):
-            blocks.append(_element((end - start) / divisions, own, *material))
+            turn = np.kron(np.eye(4), _axes(span, axis))
+            own = _element(float(np.linalg.norm(span)), _profile(sections[number]), *material)
+            blocks.append(turn.T @ own @ turn)
     between = np.linspace(joints[members[:, 0]], joints[members[:, 1]], divisions + 1, axis=1)[
         :, 1:-1
     ]
@@ -111,11 +87,19 @@ def beam_frame(
     return Structure(stiffness, mass, mesh, damping=damping)
 
 
-def _element(span: Dense, section: Section, elasticity: Elasticity, density: float) -> Dense:
-    """Its stiffness and its mass, in the frame's axes."""
-    length, modulus = float(np.linalg.norm(span)), elasticity.youngs_modulus
-    if not length:
-        raise ModelError("its two joints are at one place.")
+def _profile(section: Any) -> Profile:
+    if isinstance(section, Component) and hasattr(section, "torsion_constant"):
+        shape = converted(section, "section", SPATIAL)
+        raise_if_invalid(shape, "section", SPATIAL)
+        section = Profile._make([shape.area(), *shape.second_moments(), shape.torsion_constant()])
+    if not isinstance(section, Profile):
+        raise ModelError(f"section must be a Circle, a Rectangle or a Profile, not {section!r}.")
+    return Profile._make(map(positive, section, section._fields))
+
+
+def _element(length: float, section: Profile, elasticity: Elasticity, density: float) -> Dense:
+    """Its stiffness and its mass, in its own axes."""
+    modulus = elasticity.youngs_modulus
     shear, polar = modulus / (2 + 2 * elasticity.poisson_ratio), section.about_y + section.about_z
     matrices = np.zeros((2, 12, 12))
     for rows, (stiffness, mass), units, rigidity, inertia in (
@@ -138,15 +122,17 @@ def _element(span: Dense, section: Section, elasticity: Elasticity, density: flo
     ):
         pair = np.array([rigidity / length * stiffness, density * inertia * length * mass])
         matrices[:, np.c_[rows], rows] = pair * np.outer(units, units)
-    turn = np.kron(np.eye(4), _axes(span / length, section.up))
-    return turn.T @ matrices @ turn
+    return matrices
 
 
-def _axes(along: Dense, up: Any) -> Dense:
-    if up is None:
-        up = np.eye(3)[0 if abs(along[2]) > 1 - 1e-9 else 2]
-    across = np.cross(up, along)
-    if np.linalg.norm(across) <= 1e-6 * np.linalg.norm(up):
-        raise ModelError("its section's up lies along it. Give a direction across it.")
+def _axes(span: Dense, z_axis: Dense) -> Dense:
+    if not span.any():
+        raise ModelError("its two joints are at one place.")
+    along = span / np.linalg.norm(span)
+    if not z_axis.any():
+        z_axis = np.eye(3)[0 if abs(along[2]) > 1 - 1e-9 else 2]
+    across = np.cross(z_axis, along)
+    if np.linalg.norm(across) <= 1e-6 * np.linalg.norm(z_axis):
+        raise ModelError("its z_axis lies along it. Give a direction across it.")
     across /= np.linalg.norm(across)
     return np.array([along, across, np.cross(along, across)])

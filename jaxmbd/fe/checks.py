@@ -74,7 +74,8 @@ def symmetric_matrix(given: Any, name: str) -> Sparse:
         raise ModelError(
             f"{name} is indefinite: entry {place} is {matrix[place]:g}, too large for the "
             "diagonal entries of its row and column."
-            + " One of those is missing, as in a file that is cut short." * is_missing
+            + " One of those is missing, as in a file that is cut short."
+            * is_missing
         )
     return matrix
 

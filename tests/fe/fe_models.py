@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from jaxmbd import fe
+from jaxmbd import Rectangle, fe
 from jaxmbd.fe.elements import SOLIDS
 
 MODULUS, POISSON, DENSITY = 200e9, 0.3, 7870.0
@@ -46,7 +46,7 @@ def block(seed=None):
 
 
 def beam(length=0.3, width=0.008, height=0.008, **options):
-    section = fe.Section.rectangle(width, height)
+    section = Rectangle(width=width, height=height)
     return fe.beam_frame([(0, 0, 0), (length, 0, 0)], [(0, 1)], section, **STEEL, **options)
 
 

@@ -143,7 +143,7 @@ def test_state_space_has_the_full_models_frequency_response(output):
 def test_effective_masses_are_a_cantilevers():
     one = fe.Criteria(directions="z")
     reduced = fe.craig_bampton(
-        beam(width=0.02, divisions=100), {"root": 0}, 1, excitation=10, criteria=one
+        beam(height=0.02, divisions=100), {"root": 0}, 1, excitation=10, criteria=one
     )
     assert reduced.truncation["effective mass"].value == pytest.approx(0.6131, rel=0.01)
     lowest = 1.875104**2 * 0.008 * np.sqrt(MODULUS / DENSITY / 12) / 0.3**2 / (2 * np.pi)

@@ -14,7 +14,7 @@ from scipy.spatial.transform import Rotation
 from skfem.io import from_meshio
 from skfem.models.elasticity import lame_parameters, linear_elasticity
 
-from jaxmbd import ModelError, fe
+from jaxmbd import Circle, ModelError, Rectangle, fe
 from jaxmbd.fe.elements import SOLIDS
 from jaxmbd.fe.solids import nodal_stress, von_mises
 
@@ -59,7 +59,7 @@ def test_slender_quadratic_solid_bends_at_the_frequency_of_a_beam(kind):
 
 
 def test_beam_has_the_bending_torsion_and_axial_frequencies_of_theory():
-    section = fe.Section.round(0.1, bore=0.06)
+    section = Circle(0.1, bore=0.06)
     tube = fe.beam_frame([(0, 0, 0), (0.6, 0, 0.8)], [(0, 1)], section, **STEEL, divisions=60)
     sound = np.sqrt(MODULUS / DENSITY)
     bending = FREE_BEAM_ROOTS**2 * sound * np.hypot(0.1, 0.06) / 4 / (2 * np.pi)
@@ -70,10 +70,9 @@ def test_beam_has_the_bending_torsion_and_axial_frequencies_of_theory():
 def test_bent_frame_in_any_attitude_deflects_as_castigliano_says():
     a, b, turn = 0.5, 0.3, Rotation.random(random_state=3)
     up = turn.apply([0, 0, 1])
-    section = fe.Section.rectangle(0.02, 0.01, up=up)
-    assert section.torsion == pytest.approx(0.229 * 0.02 * 0.01**3, rel=2e-3)  # Timoshenko
+    section = fe.Profile(area=2e-4, about_y=2e-9, about_z=7e-9, torsion=5e-9)
     joints = turn.apply([(0, 0, 0), (a, 0, 0), (a, b, 0)])
-    frame = fe.beam_frame(joints, [(0, 1), (1, 2)], section, **STEEL, divisions=3)
+    frame = fe.beam_frame(joints, [(0, 1), (1, 2)], section, **STEEL, z_axis=up)
     stiffness = fe.craig_bampton(frame, {"root": 0, "tip": 2}, 0).stiffness[6:, 6:]
     twisting = a * b**2 * (2 + 2 * POISSON) / section.torsion
     expected = ((a**3 + b**3) / (3 * section.about_y) + twisting) / MODULUS
@@ -109,7 +108,7 @@ def test_named_sets_in_a_file_become_interfaces(form, tmp_path):
 
 
 def test_millimetres_and_tonnes_convert_to_si():
-    section = fe.Section.rectangle(8, 8)
+    section = Rectangle(width=8, height=8)
     material = {
         "youngs_modulus": MODULUS / 1e6,
         "poisson_ratio": POISSON,
