@@ -35,7 +35,7 @@ def checked_duration(duration: Any) -> float:
 
 def checked_settings(model: Model, options: dict[str, Any]) -> Settings:
     """From the solver options of `simulate`."""
-    return Settings.checked(model.space, **with_defaults(options, without=_ONLY_OF_A_RUN))
+    return Settings.checked(model, **with_defaults(options, without=_ONLY_OF_A_RUN))
 
 
 def check_suffix(path: PathLike, *suffixes: str) -> None:
