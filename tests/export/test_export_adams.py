@@ -53,7 +53,7 @@ def test_set_up_calls_read_every_measure_and_give_zeros(slider_crank):
 def assert_host_follows_simulate(model, duration, folder, atol):
     mb.export.adams(model, folder)
     host, times = Host(folder), np.linspace(0, duration, 11)
-    states, run = host.run(times, 1e-9), mb.simulate(model, times, tolerance=1e-9)
+    states, run = host.run(times, 1e-9), mb.simulate(model, times, step=5e-6)
     table = run.to_pandas(*(f"{body}.{axis}" for body in model.bodies for axis in "xyz"))
     found = np.hstack([host.positions(states, number) for number in range(len(model.bodies))])
     assert np.ptp(found[:, -3:], axis=0).max() > 1000 * atol

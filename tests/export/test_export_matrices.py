@@ -23,7 +23,7 @@ def beam():
     return mb.fe.beam_frame(
         [(0.1, 0.2, 0.3), (0.1 + LENGTH, 0.2, 0.3)],
         [(0, 1)],
-        mb.fe.Section.rectangle(WIDTH, HEIGHT),
+        mb.Rectangle(width=WIDTH, height=HEIGHT),
         youngs_modulus=MODULUS,
         poisson_ratio=0.3,
         density=DENSITY,
