@@ -1,8 +1,12 @@
 """A differentiable multibody simulator for mechanisms with play and friction in their joints."""
 
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
 import jax
 
-from jaxmbd import mechanisms, reference
+from jaxmbd import fe, mechanisms, reference
 from jaxmbd.core.errors import ModelError, SimulationError
 from jaxmbd.core.protocols import Marker
 from jaxmbd.core.vectors import length as norm
@@ -32,6 +36,7 @@ from jaxmbd.parts.clearance import (
     ClearanceSpherical,
 )
 from jaxmbd.parts.drives import Actuator, Motor
+from jaxmbd.parts.flexible import FlexibleBody
 from jaxmbd.parts.joints import (
     Cylindrical,
     Distance,
@@ -70,12 +75,24 @@ from jaxmbd.study.sweeping.cases import samples
 from jaxmbd.study.sweeping.store import load_sweep
 from jaxmbd.study.sweeping.sweep import sweep
 from jaxmbd.study.turns import Turns
+from jaxmbd.study.validation import validate_reduction
 from jaxmbd.study.wear import wear
 from jaxmbd.system.model import Model
 from jaxmbd.view.plot import plot
+from jaxmbd.view.recovery import recover
 
 # In float32, a position of 0.17 m is rounded to 1 % of a typical penetration.
 jax.config.update("jax_enable_x64", True)
+
+if TYPE_CHECKING:
+    from jaxmbd import export
+else:
+
+    def __getattr__(name: str) -> ModuleType:
+        if name != "export":  # it is imported when first used
+            raise AttributeError(f"module 'jaxmbd' has no attribute {name!r}")
+        return importlib.import_module("jaxmbd.export")
+
 
 __all__ = [
     "BDF",
@@ -102,6 +119,7 @@ __all__ = [
     "EndStops",
     "Estimates",
     "Fit",
+    "FlexibleBody",
     "Flores",
     "Force",
     "FrictionLaw",
@@ -150,6 +168,8 @@ __all__ = [
     "bifurcation",
     "contact_modulus",
     "equilibrium",
+    "export",
+    "fe",
     "fit",
     "identifiability",
     "journal_orbit",
@@ -165,6 +185,7 @@ __all__ = [
     "plot",
     "poincare",
     "read_measurements",
+    "recover",
     "reference",
     "samples",
     "save",
@@ -172,5 +193,6 @@ __all__ = [
     "simulate",
     "sphere_stiffness",
     "sweep",
+    "validate_reduction",
     "wear",
 ]
