@@ -33,9 +33,10 @@ def cpu_seconds(function):
 
 
 def exudyn_model(structure):
-    import exudyn_peer  # noqa: F401  (it chooses Exudyn's fast build)
     from exudyn.FEM import FEMinterface
     from scipy.sparse import csr_matrix
+
+    import exudyn_peer  # noqa: F401  (it chooses Exudyn's fast build)
 
     fem = FEMinterface()
     fem.nodes = {"Position": structure.nodes}

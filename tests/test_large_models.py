@@ -1,17 +1,17 @@
 import jax
 import numpy as np
 import pytest
-from models import GRAVITY, four_bar
 from scipy.optimize import brentq
 
 import jaxmbd as mb
 from jaxmbd.system import model as model_module
 from jaxmbd.system.equations import System
 from jaxmbd.system.sparsity import plan_of
+from models import GRAVITY, four_bar
 
 
 def tree(parents, angles=None, ground=None, **parts):
-    """Bars of 0.1 m and 0.1 kg, each hinged to the end of its parent. Only their angles are given."""
+    """Bars of 0.1 m and 0.1 kg, each hinged to its parent's end. Only their angles are given."""
     links = {}
     for i, parent in enumerate(parents):
         links[f"link{i}"] = mb.Bar(length=0.1, mass=0.1, angle=0.0 if angles is None else angles[i])

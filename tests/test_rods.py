@@ -5,12 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from cantilever_convergence import main as write_convergence
 from scipy.integrate import solve_ivp
 from scipy.optimize import brentq
 from scipy.spatial.transform import Rotation
 
 import jaxmbd as mb
+from cantilever_convergence import main as write_convergence
 
 EA, EI, DENSITY = 1000.0, 0.5, 0.1
 BEAM = {"axial_stiffness": EA, "bending_stiffness": EI, "mass_per_length": DENSITY}

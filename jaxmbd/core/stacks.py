@@ -78,7 +78,7 @@ class _Index:
 
     @functools.cached_property
     def outlines(self) -> dict[str, Any]:
-        found = {}
+        found: dict[str, Any] = {}
         for names, structures, shapes in self.shelves:
             blank = [np.broadcast_to(np.zeros((), dtype), shape) for shape, dtype in shapes]
             found |= {n: s.unflatten(blank) for n, s in zip(names, structures, strict=True)}

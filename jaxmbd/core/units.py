@@ -7,7 +7,8 @@ _QUANTITIES = {
     "rad": "angle angles tilt",
     "rad/s": "wx wy wz",
     "rad/s^2": "alpha_x alpha_y alpha_z",
-    "N": "fx fy fz force tension normal_force normal_forces friction_force film_fx film_fy section_force",
+    "N": "fx fy fz force tension normal_force normal_forces friction_force film_fx film_fy"
+    " section_force",
     "N m": "tx ty tz torque film_torque section_moment",
     "1": "rotation rotations stretch spin_ratio",
     "J": "strain_energy",

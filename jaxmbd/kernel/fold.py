@@ -31,6 +31,7 @@ _CALLS = {
     "custom_vjp_call": "call_jaxpr",
     "custom_vmap_call": "call",
 }
+_LEAST_REMEMBERED = 8  # equations
 _IDENTITIES = ("copy", "stop_gradient", "name", "optimization_barrier", "device_put")
 
 
@@ -70,7 +71,7 @@ def _evaluate(builder: Builder, closed: Any, arguments: Sequence[Value]) -> list
 def _apply(builder: Builder, equation: JaxprEqn, operands: list[Value]) -> list[Value]:
     name, parameters = equation.primitive.name, equation.params
     if name in _CALLS:
-        return _evaluate(builder, parameters[_CALLS[name]], operands)
+        return _call(builder, parameters[_CALLS[name]], operands)
     if name in _CONTROL_RULES:
         return _CONTROL_RULES[name](builder, equation, operands)
     if name in _IDENTITIES:
@@ -92,6 +93,18 @@ def _apply(builder: Builder, equation: JaxprEqn, operands: list[Value]) -> list[
     settings = [item for item in parameters.items() if not item[0].startswith("update_")]
     key = (name, result, *settings, *map(_identity, operands))
     return builder.recalled(key) or builder.remember(key, _apply_rule(builder, equation, operands))
+
+
+def _call(builder: Builder, jaxpr: Any, operands: list[Value]) -> list[Value]:
+    """A step calls the same equations on the same values many times over."""
+    if len(jaxpr.eqns) < _LEAST_REMEMBERED or any(map(builder.is_mutable, operands)):
+        return _evaluate(builder, jaxpr, operands)
+    key = (jaxpr, *map(_identity, operands))
+    if (results := builder.recalled(key)) is None:
+        results = _evaluate(builder, jaxpr, operands)
+        if not any(map(builder.is_mutable, results)):
+            builder.remember(key, results)
+    return results
 
 
 def _apply_rule(builder: Builder, equation: JaxprEqn, operands: list[Value]) -> list[Value]:

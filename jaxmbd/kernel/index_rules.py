@@ -54,7 +54,8 @@ def _windows_at(
         start = elementwise(inside, asked)
         bases = as_nodes(bases + start * strides[axis])
         fitted = as_nodes(
-            fitted & np.where(start == asked, ALWAYS, elementwise(graph.equal, start, asked))
+            fitted
+            & np.where(start == asked, as_nodes(ALWAYS), elementwise(graph.equal, start, asked))
         )
     if long_axis is not None:
         bases, sizes = as_nodes(bases + ROW * strides[long_axis]), one_row(sizes, long_axis)

@@ -162,7 +162,7 @@ def _over_all_rows(op: Operation, long: Long, combine: Any, initial: graph.Node)
             np.full(row.shape, initial), lambda so_far: elementwise(combine, so_far, row)
         )
     # A sum of zeros stays a zero.
-    return np.where(long.nodes == initial, initial, total).reshape(op.result.shape)
+    return np.where(long.nodes == initial, as_nodes(initial), total).reshape(op.result.shape)
 
 
 def _reduce(op: Operation, x: Value, axes: tuple[int, ...], **_: Any) -> Value:

@@ -217,7 +217,9 @@ class LoopingBuilder(Builder):
             return super().read(value, base, offsets)
         stored = self.in_memory(value)
         self.check_current(stored)
-        loads = [self._element(stored.buffer, stored.base + base, i) for i in offsets.flat]
+        loads = [
+            self._element(stored.buffer, stored.base + base, i) for i in offsets.ravel().tolist()
+        ]
         return as_nodes(loads, offsets.shape)
 
     def _element(self, buffer: Buffer, base: Node, offset: int) -> Node:

@@ -51,7 +51,8 @@ class Force(_Load):
 class Torque(_Load):
     """A couple on a marker's body: a number in the plane and a vector in space.
 
-    It may also be a signal, ``f(time)`` or ``f(time, angular_velocity)``. `follows` is as for `Force`.
+    It may also be a signal, ``f(time)`` or ``f(time, angular_velocity)``.
+    `follows` is as for `Force`.
     """
 
     torque: Any = quantity(

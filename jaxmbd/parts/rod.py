@@ -42,7 +42,7 @@ class RodMarker(Marker):
     """
 
     at: Any = quantity("m", shapes=vector, default=None, kw_only=True)
-    along: float = eqx.field(static=True)
+    along: float = eqx.field(static=True, kw_only=True)
 
     def __init__(self, along: float, **placement: Any):
         self.along = float(along) if isinstance(along, int | np.number) else along
@@ -100,7 +100,9 @@ class Rod(Placement, Mesh):
     @classmethod
     def curved(cls, points: Any, **properties: Any) -> Self:
         """Unstrained with a node at each of the `points`, which are in its own frame."""
-        return cls(points=points, nodes=len(points) if np.iterable(points) else 0, **properties)
+        return cls(
+            points=points, nodes=len(points) if hasattr(points, "__len__") else 0, **properties
+        )
 
     @property
     def dissipates(self) -> bool:
@@ -134,7 +136,7 @@ class Rod(Placement, Mesh):
         shared = self._shared(space, lengths) | self._properties(space)
 
         def edge(ends: Array, length: Array) -> _Edge:
-            curved = strain_between(*(frame_at(own, space) for own in ends), length=length)
+            curved = strain_between([frame_at(own, space) for own in ends], length)
             rest_strain = None if self.points is None else curved
             return _Edge(rest=ends, length=length, markers={}, rest_strain=rest_strain, **shared)
 
@@ -142,7 +144,7 @@ class Rod(Placement, Mesh):
 
     def around(self, marker: str | None, space: Space) -> _Node | _Span:
         (rest, lengths), nodes = self._rest(space), self.nodes_around(marker)
-        fields = self._shared(space, lengths) | {
+        fields: dict[str, Any] = self._shared(space, lengths) | {
             "rest": rest[nodes[0] : nodes[-1] + 1],
             "length": lengths[min(nodes[0], self.nodes - 2)],
             "markers": {} if marker is None else {marker: self.markers.get(marker, Marker())},
@@ -183,8 +185,8 @@ class Rod(Placement, Mesh):
             )
             return {"shape": components(point, space.translations), **turned}
 
-        def of_edge(edge: _Edge, *moving: Array) -> dict[str, Array]:
-            strain, loads = edge.strain(moving[0], space), edge.section_loads(*moving, space=space)
+        def of_edge(edge: _Edge, at: Array, moving: Array) -> dict[str, Array]:
+            strain, loads = edge.strain(at, space), edge.section_loads(at, moving, space)
             turning = 2 if space == PLANAR else slice(None)
             return {
                 "stretch": strain.linear[0],
@@ -200,7 +202,7 @@ class Rod(Placement, Mesh):
 
     def _place(self, marker: str | None) -> float:
         """In nodes from the start. One within rounding of a node is on it."""
-        along = self.markers[marker].along if marker in self.markers else float(marker == "end")  # type: ignore[attr-defined, index]
+        along = self.markers[marker].along if marker in self.markers else float(marker == "end")  # type: ignore[attr-defined]
         return round(along * (self.node_count() - 1), 9)
 
     def _rest(self, space: Space) -> tuple[Array, Array]:

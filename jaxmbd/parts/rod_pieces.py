@@ -6,7 +6,7 @@ other. Its energy is that of the cubic through them, so the rod does not shear.
 """
 
 import abc
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 import equinox as eqx
@@ -27,7 +27,7 @@ from jaxmbd.parts.frame_coordinates import (
     halves,
 )
 
-# For the cubic's position and slope at one end, then at the other; the slopes are times the length.
+# For the cubic's position, and slope times length, at one end and then at the other.
 _MASS_SHARES = (
     np.array([[156, 22, 54, -13], [22, 4, 13, -3], [54, 13, 156, -22], [-13, -3, -22, 4]]) / 420
 )
@@ -56,10 +56,14 @@ class _Piece(Body):
         return self._carried_by(frame_at(rigid_position, space) @ back, space)
 
     def displaced(self, position: Array, increment: Array, space: Space) -> Array:
-        return join([displaced_frame(*own, space) for own in self._by_node(position, increment)])
+        return join(
+            [displaced_frame(own, by, space) for own, by in self._by_node(position, increment)]
+        )
 
     def aligned(self, position: Array, other: Array, space: Space) -> Array:
-        return join([aligned_frame(*own, space) for own in self._by_node(position, other)])
+        return join(
+            [aligned_frame(own, near, space) for own, near in self._by_node(position, other)]
+        )
 
     def pose(self, position: Array, marker: str | None, space: Space) -> Pose:
         section = self._section(position, space)
@@ -128,7 +132,8 @@ class Strain(NamedTuple):
     angular: Any  # the twist, then the curvatures
 
 
-def strain_between(first: Pose, second: Pose, length: Array) -> Strain:
+def strain_between(ends: Sequence[Pose], length: Array) -> Strain:
+    first, second = ends
     middle = first.rotation.towards(second.rotation, 0.5)
     chord = middle.inverse().apply(second.position - first.position)
     stretched = jnp.sqrt(dot(chord, chord))
@@ -147,7 +152,7 @@ class _Edge(_Span):
     damping: Array | None
 
     def strain(self, position: Array, space: Space) -> Strain:
-        strain = strain_between(*self._ends(position, space), self.length)
+        strain = strain_between(self._ends(position, space), self.length)
         return (
             strain
             if self.rest_strain is None
@@ -179,7 +184,7 @@ class _Edge(_Span):
     def relieved(self, position: Array, increment: Array, space: Space) -> Self:
         before, change = self._straining(position, increment, space)
         after = strain_between(
-            *self._ends(self.displaced(position, increment, space), space), self.length
+            self._ends(self.displaced(position, increment, space), space), self.length
         )
         excess = jax.tree.map(lambda a, b, c: a - b - c, after, before, change)
         return with_children(self, {"rest_strain": excess})

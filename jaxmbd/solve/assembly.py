@@ -90,7 +90,7 @@ def assemble(
     if earlier is None:
         velocity, mismatches = _fresh_velocity(rigid, position, departure)
     else:
-        velocity, mismatches = earlier.velocity, None
+        velocity, mismatches = earlier.velocity, jnp.zeros(0)
     if rigid is not system:
         position, rate = rigid.moving(system.unstrained, position, velocity)
         velocity = system.velocity_along(position, rate)
@@ -102,7 +102,7 @@ def assemble(
         velocity += solve(
             jnp.zeros_like(velocity), -system.velocity_errors(position, velocity, time)
         )[0]
-        if mismatches is None or not any(rigid.layout.launches):
+        if earlier is not None or not any(rigid.layout.launches):
             errors = _mismatches(jacobian, velocity, -system.imposed_speeds(position, time))
             mismatches = _worst_by_part(system, errors, None)
 

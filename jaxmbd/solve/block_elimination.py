@@ -74,7 +74,7 @@ class BlockFactors(eqx.Module):
             )[0]
 
         def upper_sweep(x: Array) -> Array:
-            def by_upper(x: Array, link: Array) -> tuple[Array, None]:
+            def by_upper(x: Array, link: Any) -> tuple[Array, None]:
                 return couple(x, link[0], link[2], link[1]), None
 
             return (
@@ -102,23 +102,21 @@ def _packed(factors: Factors) -> Array:
 
 
 def _unpacked(block: Array) -> Factors:
-    above, order, unknown = np.triu(np.ones(block.shape), 1), np.arange(len(block)), np.zeros(0)
-    inverses = dot(block, np.eye(len(block)))
-    return Factors(
-        Ordering(order, order, None),
-        block.T * above,
-        block * above,
-        unknown,
-        inverses,
-        unknown,
-        unknown,
-    )  # type: ignore[arg-type]
+    """Enough of them to solve with."""
+    above, order = np.triu(np.ones(block.shape), 1), np.arange(len(block))
+    blank = Factors._make([None] * len(Factors._fields))
+    return blank._replace(
+        ordering=Ordering(order, order, None),
+        lower=block.T * above,
+        upper=block * above,
+        inverse_pivots=dot(block, np.eye(len(block))),
+    )
 
 
 def factorise_blocks(
     plan: Plan, stacks: Sequence[Array], diagonal: Array | None, redundancy: Any, is_redundant: Any
 ) -> BlockFactors:
-    """Of the sum of the patches' matrices and a `diagonal`. With no `redundancy`, none is sought."""
+    """Of the patches' matrices plus a `diagonal`. With no `redundancy`, none is sought."""
     size, (count, width) = len(is_redundant), plan.unknowns.shape
     alone, is_padding = jnp.ones(size) if diagonal is None else diagonal, plan.unknowns == size
     if not count:

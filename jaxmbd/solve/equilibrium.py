@@ -27,9 +27,9 @@ def equilibrium(
 ) -> State:
     """The position in which `model` comes to rest, going downhill from where it is assembled.
 
-    Loads have their values at `time`, and drives hold still. Index the result by a signal's name,
-    or pass it to `simulate` as `start`. It has derivatives, and works under `jax.vmap`. A model with
-    rods is loaded in steps, along its stable path.
+    Loads have their values at `time`, and drives hold still. A model with rods is loaded in steps,
+    along its stable path. Index the result by a signal's name, or pass it to `simulate` as `start`.
+    It has derivatives, and works under `jax.vmap`.
 
     Args:
         start: A state to go downhill from, whose law states are kept.

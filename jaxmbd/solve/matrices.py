@@ -49,7 +49,7 @@ class Sparse(eqx.Module):
 Matrix = Array | Sparse
 
 
-def matrix_from(system: System, entries: Any, rows: Kinds, columns: Kinds) -> Matrix:
+def matrix_from(system: System, entries: Any, rows: Kinds, columns: Kinds) -> Any:
     """From what `by_patch` gave."""
     if not system.patches:
         return entries
@@ -89,7 +89,7 @@ def diagonal_of(matrix: Any) -> Array:
     )
 
 
-def bordered(corner: Any, jacobian: Any, reactions: Any = None) -> Matrix:
+def bordered(corner: Any, jacobian: Any, reactions: Any = None) -> Any:
     """``[[corner, reactions.T], [jacobian, 0]]``. By default, the reactions are the Jacobian."""
 
     def dense(corner: Any, jacobian: Array, reactions: Array) -> Array:

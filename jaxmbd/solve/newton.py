@@ -100,7 +100,7 @@ class NewtonMatrix(eqx.Module):
         dynamics = matrix_from(system, blocks.dynamics, kinds, kinds)
         coupling = matrix_from(system, blocks.constraints, (CONSTRAINTS,), (VELOCITIES,))
         if shift is None:
-            diagonal, redundancy = jnp.ones(sum(sizes[3:])), 0.0
+            diagonal, redundancy = jnp.ones(sum(sizes[3:])), jnp.zeros(())
         else:
             diagonal = jnp.pad(shift.resistance, (0, sizes.multipliers))
             redundancy = jnp.pad(shift.redundancy, (sizes.shift, 0))

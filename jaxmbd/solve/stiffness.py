@@ -79,7 +79,7 @@ class Stiffness(NamedTuple):
         entries = by_patch(
             self.system, of_patch, (MOTION, POSITIONS, VELOCITIES)[: len(arguments)], *arguments
         )
-        return matrix_from(self.system, entries, (VELOCITIES,), (VELOCITIES,))  # type: ignore[return-value]
+        return matrix_from(self.system, entries, (VELOCITIES,), (VELOCITIES,))
 
     def largest(self) -> tuple[Array, Array]:
         """On the diagonal: the stiffness in N/m, and its ratio to the mass."""
@@ -144,10 +144,12 @@ class Stiffness(NamedTuple):
         frozen, firmings = lax.stop_gradient((self[:2], (firming, floor)))
         size = len(self.motion.velocity) + len(self.motion.multipliers)
 
+        both = firmings[0] + firmings[1]
+
         def solve(right_sides: Array, is_transposed: bool) -> Array:
             linearised = Stiffness(*frozen, self.is_vibrating)
             factors, product = (
-                linearised.factors(sum(firmings), sum(firmings)),
+                linearised.factors(both, both),
                 linearised.product(firmings[0]),
             )
             if is_transposed:

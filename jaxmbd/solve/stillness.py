@@ -21,7 +21,7 @@ from jaxmbd.system.layout import Motion
 _POWER_ITERATIONS = 8
 
 
-def restoring_force(system: System, motion: Motion, is_geared: bool) -> Callable[[Array], Array]:
+def restoring_force(system: System, motion: Motion, is_geared: bool) -> Callable[[Any], Array]:
     """The stiffness times a shift. If `is_geared`, law states follow it as they do a velocity."""
 
     def response(position: Array, velocity: Array, law_states: Array) -> tuple[Array, Array]:

@@ -113,8 +113,8 @@ def _converged_tangent(count: int, primals: Any, tangents: Any) -> Any:
     """A derivative converges as the iteration does, so some more iterations give it."""
     values, shapes = _converged(count, *primals)
 
-    def further(*given: Any) -> tuple[Array, Array]:
-        iterate = _iteration(*given, width=len(shapes))
+    def further(system: System, motion: Motion, firming: Array) -> tuple[Array, Array]:
+        iterate = _iteration(system, motion, firming, len(shapes))
         start = _Subspace(shapes, shapes, jnp.diag(values))
         last = lax.fori_loop(
             0, _DIFFERENTIATED_ITERATIONS, lambda _, own: iterate(own.deflections), start

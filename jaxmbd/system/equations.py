@@ -187,8 +187,8 @@ class System(eqx.Module):
             first = self.span(owner, kind).start
             return join([flat[first + node * size :][:size] for node in nodes])
 
-        moving = [*map(own, motion[:3], MOTION[:3])]
-        return system, Motion(*moving, *motion[3:]), ALONE + frame.removeprefix(owner)
+        moving = Motion._make([*map(own, motion[:3], MOTION[:3]), *motion[3:]])
+        return system, moving, ALONE + frame.removeprefix(owner)
 
     # Flat arrays and their pieces
 

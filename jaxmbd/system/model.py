@@ -27,7 +27,9 @@ class _Selection(Mapping[str, Any]):
         self._contents, self._names = contents, dict.fromkeys(names)
 
     def __getitem__(self, name: str) -> Any:
-        return self._contents[name] if name in self._names else {}[name]
+        if name not in self._names:
+            raise KeyError(name)
+        return self._contents[name]
 
     def __contains__(self, name: object) -> bool:
         return name in self._names
@@ -162,7 +164,7 @@ class Model(eqx.Module):
         contents = self.contents | entries
         contents = Stacked.of(contents) if len(self.names) > _MOST_UNSTACKED else contents
         model = paths.with_children(self, {"contents": contents})
-        if jax.tree.structure(contents) != jax.tree.structure(self.contents):
+        if len({*map(jax.tree.structure, (contents, self.contents))}) > 1:
             model._check_connections()
         for name, entry in entries.items():
             raise_if_invalid({name: entry}, "", self.space)

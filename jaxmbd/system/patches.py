@@ -57,7 +57,7 @@ class Places:
         return np.hstack([self.tables[k] + start for k, start in zip(kinds, starts, strict=True)])
 
     def units(self, kinds: Sequence[str]) -> Iterator[tuple[int, int, str]]:
-        """In those columns, the first and the size of each node's entries, and of the other kinds'."""
+        """The first column, size and kind of each node's entries, and of each other kind's."""
         first = 0
         for kind in kinds:
             sizes = [self._own.size(kind)]

@@ -47,7 +47,7 @@ class Plan:
 
 
 class _Graph:
-    """A unit is a node, or one connection's law states or multipliers, named by its first unknown."""
+    """A unit is a node, or a part's law states or multipliers. Its first unknown names it."""
 
     def __init__(self) -> None:
         self.sizes: dict[int, int] = {}
@@ -155,7 +155,9 @@ def plan_of(
     )
     at = {pair: place for place, pair in enumerate(pairs)}
 
-    pivots, links, products = [], [], []
+    pivots = []
+    links: list[tuple[int, ...]] = []
+    products: list[tuple[int, ...]] = []
     for k, others in later.items():
         first_link, first_product = len(links), len(products)
         for i in others:
