@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import equinox as eqx
@@ -67,7 +67,7 @@ class Restorer:
             return self._container(_CONTAINERS[name], given, path, like)
         return self._module(name, given, path, like)
 
-    def items(self, entries: Any, path: str, likes: dict[Any, Any]) -> dict[str, Any]:
+    def items(self, entries: Any, path: str, likes: Mapping[Any, Any]) -> dict[str, Any]:
         likes = {str(key): like for key, like in likes.items()}
         return {k: self.value(v, join_path(path, k), likes.get(k)) for k, v in entries.items()}
 

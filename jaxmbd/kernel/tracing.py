@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, get_opaque_trace_state
+from jax.interpreters import partial_eval
 from jax.tree_util import PyTreeDef
 
 with jax.core.eval_context():
@@ -106,6 +107,8 @@ def trace(function: Callable[..., Any], *examples: Any, capture_arrays: bool = F
     jaxpr = Jaxpr(
         [], [*body.constvars, *body.invars], body.outvars, body.eqns, body.effects, origin
     )
+    # What is dead would otherwise be differentiated and folded too.
+    jaxpr = partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars), instantiate=True)[0]
     is_lasting = capture_arrays and is_plain_call()  # or else the function might hold a tracer
     source = functools.partial(trace, function, *examples, capture_arrays=True)
     code = Code(jaxpr, constants, jax.tree.structure(result), source if is_lasting else None)
