@@ -78,6 +78,8 @@ from jaxmbd.study.turns import Turns
 from jaxmbd.study.validation import validate_reduction
 from jaxmbd.study.wear import wear
 from jaxmbd.system.model import Model
+from jaxmbd.view.drawing import draw
+from jaxmbd.view.movie import animate
 from jaxmbd.view.plot import plot
 from jaxmbd.view.recovery import recover
 
@@ -165,8 +167,10 @@ __all__ = [
     "Turns",
     "Universal",
     "Weld",
+    "animate",
     "bifurcation",
     "contact_modulus",
+    "draw",
     "equilibrium",
     "export",
     "fe",

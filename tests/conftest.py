@@ -19,7 +19,7 @@ jax.config.update("jax_traceback_in_locations_limit", 0)
 COMPILE_BOUND = """
     benchmarks contact continuation contract derivatives export_adams export_fmu export_matching
     failures film_and_wear flexible_body friction_laws ideal_joints large_models loose_joints manual
-    normal_laws parts reports rods spatial statics
+    normal_laws parts pictures reports rods spatial statics
 """
 LONG_RUNS = "README example_recovers fitting.md million network_friction preload sweeps.md"
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxmbd.core.extras import needing
 from jaxmbd.files.columns import Column, Log, MeasurementError, Unit
 
 if TYPE_CHECKING:
@@ -49,10 +50,8 @@ def read_uff(path: Path) -> Log:
 
 
 def _data_sets(path: Path) -> list[dict[str, Any]]:
-    try:
+    with needing("pyuff", "UFF files"):
         import pyuff
-    except ImportError as error:
-        raise ImportError("UFF files need pyuff. Add it with: pip install pyuff") from error
     try:
         file = pyuff.UFF(str(path))
         kinds = file.get_set_types()

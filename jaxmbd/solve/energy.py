@@ -4,6 +4,7 @@ import equinox as eqx
 import jax
 
 from jaxmbd.core.frames import Twist, power
+from jaxmbd.core.printing import fields_table
 from jaxmbd.core.vectors import Array
 from jaxmbd.solve.request import Request, plan
 from jaxmbd.system.cutting import Role
@@ -28,6 +29,8 @@ class Energy(eqx.Module):
     work: dict[str, Array]
     dissipation: dict[str, Array]
     numerical_loss: Array
+
+    __repr__ = fields_table
 
 
 def energy_of(request: Request) -> Energy:

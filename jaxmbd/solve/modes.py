@@ -12,6 +12,7 @@ from jax.scipy.linalg import solve_triangular
 from jaxmbd.core.errors import ModelError, SimulationError, unknown_name
 from jaxmbd.core.quantities import is_traced
 from jaxmbd.core.vectors import Array, components, dot, join
+from jaxmbd.solve import summaries
 from jaxmbd.solve.equilibrium import state_at_rest
 from jaxmbd.solve.outcome import over_batch
 from jaxmbd.solve.rest import MAX_DENSE, Rest, eigenpairs
@@ -36,6 +37,9 @@ class Modes(eqx.Module):
     damping_ratios: Array
     state: State = eqx.field(repr=False)
     _shapes: Array = eqx.field(repr=False)
+
+    def __repr__(self) -> str:
+        return summaries.of_modes(self)
 
     def shape(self, frame: str) -> Array:
         """How a body or marker moves in each mode, of unit modal mass, in world axes.

@@ -10,8 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmbd.core.errors import ModelError, unknown_name
+from jaxmbd.core.printing import fields_table
 from jaxmbd.core.vectors import Array
 from jaxmbd.kernel.course import March
+from jaxmbd.solve import summaries
 from jaxmbd.solve.diagnosis import Diagnosis, diagnose
 from jaxmbd.solve.energy import Energy, energy_of
 from jaxmbd.solve.impacts import impacts_of
@@ -38,6 +40,8 @@ class Stats(eqx.Module):
     newton_iterations: Array
     backend: str = eqx.field(static=True)
 
+    __repr__ = fields_table
+
 
 @dataclass(frozen=True)
 class _OfSignals:
@@ -58,6 +62,9 @@ class Run(Outcome):
     _march: March = eqx.field(repr=False)
     _names: Names = eqx.field(static=True, repr=False)
     _backend: str = eqx.field(static=True, repr=False)
+
+    def __repr__(self) -> str:
+        return summaries.of_run(self, self._request.peak_names())
 
     @property
     def model(self) -> Model:

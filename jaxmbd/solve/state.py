@@ -11,6 +11,7 @@ from jaxmbd.core.conversion import require_float64
 from jaxmbd.core.errors import ModelError
 from jaxmbd.core.protocols import Solid
 from jaxmbd.core.vectors import Array
+from jaxmbd.solve import summaries
 from jaxmbd.solve.loop_state import Resumption
 from jaxmbd.solve.outcome import Outcome, over_batch, signal_or_nan
 from jaxmbd.solve.settings import Settings
@@ -40,6 +41,9 @@ class State(Outcome):
     _stride: Stride | None = eqx.field(repr=False)
     _ending: Ending = eqx.field(repr=False)
     _names: Names = eqx.field(static=True, repr=False)
+
+    def __repr__(self) -> str:
+        return summaries.of_state(self, self._motion)
 
     def _signal(self, name: str) -> Array:
         return _signal(self.model, self.time, self._motion, name)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmbd.core.errors import ModelError
+from jaxmbd.core.printing import fields_table
 from jaxmbd.core.quantities import is_traced
 from jaxmbd.core.rotations import within_half_turn
 from jaxmbd.core.vectors import Array, Scalar
@@ -35,6 +36,8 @@ class Wear(eqx.Module):
     bore_volume: Array
     journal_volume: Array
     model: Model = eqx.field(repr=False)
+
+    __repr__ = fields_table
 
 
 @dataclass(frozen=True)

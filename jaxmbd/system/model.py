@@ -10,6 +10,7 @@ from jaxmbd.core import paths
 from jaxmbd.core.conversion import converted, converted_quantity, require_float64
 from jaxmbd.core.errors import ModelError, blamed_on, unknown_name
 from jaxmbd.core.frames import PLANAR, SPATIAL, Space
+from jaxmbd.core.printing import brief, parts_table
 from jaxmbd.core.protocols import Connection, Marker, Mesh, Solid, check_markers
 from jaxmbd.core.quantities import GRAVITY, Check, checks, raise_if_invalid
 from jaxmbd.core.stacks import Stacked
@@ -73,6 +74,11 @@ class Model(eqx.Module):
     ) -> Self:
         """A mechanism in space. Keywords name the parts; `ground` holds fixed markers."""
         return cls._build(SPATIAL, gravity, ground, parts)
+
+    def __repr__(self) -> str:
+        gravity = self.contents["gravity"]
+        weight = "no gravity" if gravity is None else f"gravity {brief(gravity)}"
+        return parts_table(f"Model, {self.space.name}, with {weight}", self.names, self.contents)
 
     def __getitem__(self, path: str) -> Any:
         """The number, law or part at a dotted path, such as ``"wristpin.normal.stiffness"``."""

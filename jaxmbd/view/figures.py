@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from jaxmbd.core.extras import needing
 from jaxmbd.core.units import signal_unit
 
 if TYPE_CHECKING:
@@ -32,15 +33,17 @@ def stacked_panels(heights: list[int]) -> tuple["Figure", Any]:
     return _figure(heights, (8, 1 + sum(heights)), sharex=False)
 
 
+def blank(size: tuple[float, float]) -> "Figure":
+    with needing("matplotlib", "Pictures"):
+        from matplotlib import pyplot
+
+    return pyplot.figure(figsize=size, layout="constrained")
+
+
 def _figure(
     heights: list[int], size: tuple[float, float], sharex: bool = True
 ) -> tuple["Figure", Any]:
-    try:
-        from matplotlib import pyplot
-    except ImportError as error:
-        raise ImportError("Plots need matplotlib. Add it with: pip install matplotlib") from error
-
-    figure = pyplot.figure(figsize=size, layout="constrained")
+    figure = blank(size)
     panels = figure.subplots(len(heights), sharex=sharex, squeeze=False, height_ratios=heights)[
         :, 0
     ]

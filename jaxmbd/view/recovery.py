@@ -11,10 +11,10 @@ import numpy as np
 
 from jaxmbd.core.atomic import replacing
 from jaxmbd.core.errors import ModelError, unknown_name
-from jaxmbd.core.frames import PLANAR
+from jaxmbd.core.frames import PLANAR, Space
 from jaxmbd.fe.checks import Dense, whole
 from jaxmbd.fe.floating import floating
-from jaxmbd.fe.reduced import on_nodes
+from jaxmbd.fe.reduced import ReducedModel, on_nodes
 from jaxmbd.fe.solids import nodal_stress, von_mises
 from jaxmbd.parts.flexible import FlexibleBody
 from jaxmbd.solve.run import Run
@@ -30,6 +30,12 @@ class PeakStress(NamedTuple):
     node: int
 
 
+def node_shapes(reduced: ReducedModel, space: Space) -> Dense:
+    """How each node moves for a unit of each modal coordinate."""
+    shapes = reduced.basis @ floating(reduced, space).shapes
+    return on_nodes(shapes, reduced.dofs, len(reduced.mesh.nodes))
+
+
 class Recovery:
     """Fields with a row for each node. `index` counts output times, and defaults to the last."""
 
@@ -39,8 +45,7 @@ class Recovery:
         self._scale, self.mesh = float(body.stiffness_scale), body.reduced.mesh
         self.times = np.atleast_1d(result.times if isinstance(result, Run) else result.time)
         self._modal = self._signal("modal")
-        shapes = body.reduced.basis @ floating(body.reduced, self._space).shapes
-        self._shapes = on_nodes(shapes, body.reduced.dofs, len(self.mesh.nodes))
+        self._shapes = node_shapes(body.reduced, self._space)
         if (spin := self._signal("spin_ratio").max()) > 1:
             warnings.warn(
                 f"{name} turns {spin:.2g} times too fast for a linear body, which lacks "

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxmbd.core.errors import ModelError, unknown_name
+from jaxmbd.core.extras import needing
 from jaxmbd.export.checks import check_reduced
 from jaxmbd.export.matrices.state_space import node_numbers
 from jaxmbd.export.text import comment_lines
@@ -40,10 +41,8 @@ def nastran(
         grids: A number for the grid of an interface, by its name.
     """
     check_reduced(reduced, path, ".pch", ".op4")
-    try:
+    with needing("pyyeti", "Nastran files"):
         from pyyeti.nastran import bulk, op4
-    except ImportError as error:
-        raise ImportError("Nastran files need pyyeti. Add it with: pip install pyyeti") from error
     import pandas as pd
 
     path, (points, rows) = Path(path), _points(reduced, grids or {})

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from jaxmbd.core.errors import ModelError
+from jaxmbd.core.printing import fields_table
 from jaxmbd.parts.clearance import ClearanceRevolute
 from jaxmbd.solve.run import Run
 from jaxmbd.view import dynamics as view
@@ -28,6 +29,8 @@ class JournalOrbit:
     in_contact: np.ndarray
     touch_downs: np.ndarray
     clearance: float
+
+    __repr__ = fields_table
 
     def plot(self) -> "Figure":
         return view.journal(self.points, self.in_contact, self.touch_downs, self.clearance)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxmbd.core.printing import fields_table
 from jaxmbd.core.quantities import is_traced
 from jaxmbd.core.vectors import Array, length
 from jaxmbd.kernel.tracing import is_plain_call
@@ -37,6 +38,8 @@ class Lyapunov(eqx.Module):
 
     growth: Array
     period: Array
+
+    __repr__ = fields_table
 
     @property
     def exponent(self) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxmbd.core.errors import ModelError, SimulationError
 from jaxmbd.core.paths import with_children
+from jaxmbd.core.printing import fields_table
 from jaxmbd.core.vectors import Array
 from jaxmbd.kernel.tracing import is_plain_call
 from jaxmbd.solve.scales import Scales
@@ -43,6 +44,8 @@ class PeriodicOrbit:
     period: float
     multipliers: np.ndarray
     gap: float
+
+    __repr__ = fields_table
 
     @property
     def is_stable(self) -> bool:

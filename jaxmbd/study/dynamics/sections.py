@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxmbd.core.conversion import as_float64
 from jaxmbd.core.errors import ModelError
+from jaxmbd.core.printing import fields_table
 from jaxmbd.core.quantities import declaration_at
 from jaxmbd.core.units import signal_unit
 from jaxmbd.core.vectors import Array
@@ -32,6 +33,8 @@ class Section:
     """``section["wristpin.ex"]`` is any signal, once in each turn."""
 
     run: Run = dataclasses.field(repr=False)
+
+    __repr__ = fields_table
 
     def __getitem__(self, signal: str) -> Array:
         return self.run[signal][1:]
@@ -67,6 +70,8 @@ class Bifurcation:
     signal: str
     values: np.ndarray
     points: dict[str, np.ndarray]
+
+    __repr__ = fields_table
 
     def plot(self) -> "Figure":
         return view.bifurcation(self.path, self.unit, self.values, self.signal, self.points)

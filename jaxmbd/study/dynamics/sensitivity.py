@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmbd.core.errors import ModelError
+from jaxmbd.core.printing import fields_table
 from jaxmbd.core.vectors import Array
 from jaxmbd.solve.settings import DEFAULT_TOLERANCE
 from jaxmbd.solve.simulate import simulate
@@ -37,6 +38,8 @@ class Sensitivity:
     times: np.ndarray
     growth: dict[str, np.ndarray]
     horizons: dict[str, float]
+
+    __repr__ = fields_table
 
     @property
     def horizon(self) -> float:

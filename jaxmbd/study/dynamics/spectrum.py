@@ -9,6 +9,7 @@ import numpy as np
 import scipy
 
 from jaxmbd.core.errors import ModelError
+from jaxmbd.core.printing import fields_table
 from jaxmbd.core.vectors import Array
 from jaxmbd.solve.run import Run
 from jaxmbd.study.turns import check_counts
@@ -27,6 +28,8 @@ class Spectrum:
     signal: str
     orders: np.ndarray
     amplitudes: np.ndarray
+
+    __repr__ = fields_table
 
     def __getitem__(self, order: float) -> float:
         """The amplitude at the nearest order."""

@@ -14,6 +14,7 @@ import equinox as eqx
 import numpy as np
 
 from jaxmbd.core.errors import ModelError
+from jaxmbd.core.extras import needing
 from jaxmbd.study.sweeping.cases import Cases
 from jaxmbd.study.sweeping.job import Job, Values
 
@@ -22,12 +23,8 @@ _compiling = threading.Lock()
 
 
 def cluster_threads(client: Any) -> int:
-    try:
+    with needing("distributed", "Sweeps on a Dask cluster"):
         from distributed import Client
-    except ImportError as error:
-        raise ImportError(
-            'client needs Dask. Add it with: pip install "dask[distributed]"'
-        ) from error
     if not isinstance(client, Client):
         raise ModelError(f"client must be a dask.distributed.Client, not {type(client).__name__}.")
     return max(sum(client.nthreads().values()), 1)
