@@ -81,6 +81,8 @@ def _apply(builder: Builder, equation: JaxprEqn, operands: list[Value]) -> list[
     result: Any = equation.outvars[0].aval
     if name == "convert_element_type" and result.dtype == _kinds(equation.invars)[0].dtype:
         return operands  # only a weak type changes, so a large table can stay in memory
+    if not (result.size or equation.primitive.multiple_results):
+        return [as_nodes([], result.shape)]
     if all(builder.long_axis(x) is None for x in (*operands, result)):
         return _apply_rule(builder, equation, operands)
     if any(map(builder.is_mutable, operands)):
@@ -244,7 +246,8 @@ def _scan(builder: Builder, equation: JaxprEqn, operands: list[Value]) -> list[V
         results = _evaluate(builder, step, [*fixed, *carry, *(row_of(x, index) for x in stacked)])
         return index, results[:carries], results[carries:]
 
-    if equation.params["unroll"] != 1 or length <= 1:
+    is_long = any(builder.long_axis(kind) is not None for kind in out_kinds[carries:])
+    if equation.params["unroll"] != 1 or length == 0 or (length == 1 and not is_long):
         stacked = [builder.registers(x) if isinstance(x, Long) else x for x in stacked]
         stacks = [np.empty(kind.shape, object) for kind in out_kinds[carries:]]
         for count in range(length):

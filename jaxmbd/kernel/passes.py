@@ -24,6 +24,7 @@ from jaxmbd.kernel.tables import (
 )
 
 TAPE_LENGTH = 2048
+_TAPE_ENTRIES = 2**25  # numbers of state, which shortens the tape of a large model
 # The first checkpoints are one tape apart, so 786,432 steps need a single replay. Each later gap
 # is a sixteenth of the run so far, which makes the rest last for 10^9 steps.
 EVEN_CHECKPOINTS, CHECKPOINTS, LATE_GAP_DIVISOR = 384, 512, 16
@@ -31,6 +32,11 @@ _MAX_HALVINGS = 48
 
 # Steps as a function of the operands that are differentiated.
 StepsOf = Callable[[list[jax.Array]], Steps]
+
+
+def _tape_length(steps: Steps) -> int:
+    entries = sum(leaf.size for leaf in jax.tree.leaves(steps.start.result[0]))
+    return max(min(TAPE_LENGTH, _TAPE_ENTRIES // max(entries, 1)), 16)
 
 
 class Checkpoints(NamedTuple):
@@ -59,7 +65,7 @@ def forward_pass(steps: Steps, bookmark: Any, attempts: Any) -> tuple[Any, ...]:
         (cursor, used, due), (samples, cursors) = carry, tables
         is_due = (cursor.attempts == due) & (used < CHECKPOINTS)
         cursors = write_row(cursors, used, cursor, active & is_due)
-        gap = jnp.where(used < EVEN_CHECKPOINTS, TAPE_LENGTH, lax.div(due, LATE_GAP_DIVISOR))
+        gap = jnp.where(used < EVEN_CHECKPOINTS, _tape_length(steps), lax.div(due, LATE_GAP_DIVISOR))
         used, due = used + is_due, jnp.where(is_due, due + gap, due)
         after, attempt = steps.take(cursor)
         samples = write_row(samples, cursor.row, after.state[0], active & attempt.arrives)
@@ -87,10 +93,10 @@ def logging_pass(steps: Steps, bookmark: jax.Array) -> tuple[Any, jax.Array, jax
 
     cursor = steps.resume(bookmark)
     (cursor, count), states = while_with_tables(
-        lambda carry: steps.is_running(carry[0]) & (carry[1] < TAPE_LENGTH),
+        lambda carry: steps.is_running(carry[0]) & (carry[1] < _tape_length(steps)),
         body,
         (cursor, jnp.where(cursor.attempts == 0, 1, 0).astype(jnp.int64)),
-        write_row(empty_tables(TAPE_LENGTH, cursor.state), 0, cursor.state, when=True),
+        write_row(empty_tables(_tape_length(steps), cursor.state), 0, cursor.state, when=True),
     )
     return states, count, steps.bookmark(cursor)
 
@@ -241,7 +247,7 @@ def _walk_backwards(
             halvings > 0, read_row(halfway, halvings - 1), read_row(checkpoints.cursors, used - 1)
         )
         length = jnp.where(active, end - cursor.attempts, 0)
-        fits = length <= TAPE_LENGTH
+        fits = length <= _tape_length(steps)
         stop = cursor.attempts + jnp.where(fits, length, lax.div(length, 2))
         reached, tape = replay(cursor, stop, tape)
         halfway = write_row(halfway, halvings, reached, ~fits)
@@ -257,7 +263,7 @@ def _walk_backwards(
         lambda carry: carry[0] > 0,
         reverse_or_halve,
         (end, checkpoints.used, jnp.int64(0), adjoint),
-        (empty_tables(_MAX_HALVINGS, cursor), empty_tables(TAPE_LENGTH, entry), targets),
+        (empty_tables(_MAX_HALVINGS, cursor), empty_tables(_tape_length(steps), entry), targets),
     )
     return adjoint, targets
 

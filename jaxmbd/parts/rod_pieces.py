@@ -126,7 +126,7 @@ class _Span(_Piece):
 
 
 class Strain(NamedTuple):
-    """Of an edge, in the axes of its middle section. Also the forces and moments that go with it."""
+    """Of an edge, in its middle section's axes. Also the forces and moments that go with it."""
 
     linear: Any  # the stretch, then the slopes of the edge against those axes
     angular: Any  # the twist, then the curvatures

@@ -11,6 +11,7 @@ import numpy as np
 from jaxmbd.core.vectors import Array
 from jaxmbd.solve.energy import energy_of
 from jaxmbd.solve.impacts import find_impacts
+from jaxmbd.solve.matrices import Sparse, constraint_jacobian, geometry_of
 from jaxmbd.solve.request import Request
 from jaxmbd.solve.scales import Scales
 from jaxmbd.solve.status import Ending, Status
@@ -115,7 +116,7 @@ def _of_the_solver(figures: Diagnosis) -> Iterator[Finding]:
 
 
 def _of_constraints(request: Request, log: StepLog) -> Iterator[Finding]:
-    scales, jacobian = _geometry(request, log.last_position, log.elapsed[-1])
+    scales, count, rank = _geometry(request, log.last_position, log.elapsed[-1])
     limit = min(_MAX_VIOLATION * scales.size, 1e-3 * scales.resolution)
     for name, errors in log.violations.items():
         if errors.max() > limit:
@@ -126,12 +127,11 @@ def _of_constraints(request: Request, log: StepLog) -> Iterator[Finding]:
                 "Leave out `constraints`, or raise its gains and shorten the steps. If joints are "
                 "redundant, make their geometry agree exactly.",
             )
-    rank = np.linalg.matrix_rank(jacobian, rtol=1e-7) if jacobian.size else 0
-    if rank < len(jacobian):
+    if rank < count:
         yield Finding(
             "redundancy",
             None,
-            f"Of the {len(jacobian)} constraints, only {rank} are independent. The motion is "
+            f"Of the {count} constraints, only {rank} are independent. The motion is "
             "right, but rigid bodies do not decide how the joints share their load.",
             "For reactions, free the repeated directions, or make one joint a Bushing.",
         )
@@ -186,8 +186,12 @@ def _zigzag(values: Any) -> float:
 
 
 @jax.jit
-def _geometry(request: Request, position: Array, time: Array) -> tuple[Scales, Array]:
+def _geometry(request: Request, position: Array, time: Array) -> tuple[Scales, Any, Any]:
+    """Also how many constraints there are, and how many of them are independent."""
     system = request.system()
-    jacobian = system.constraint_jacobian(position, time)
-    scales = Scales.of(system)
-    return scales, jacobian / jnp.where(system.is_angular, scales.size, 1.0)
+    scales, jacobian = Scales.of(system), constraint_jacobian(system, position, time)
+    count = jacobian.shape[0]
+    if isinstance(jacobian, Sparse):
+        return scales, count, count - geometry_of(jacobian, scales.metric).is_skipped.sum()
+    values = jnp.linalg.svdvals(jacobian / jnp.where(system.is_angular, scales.size, 1.0))
+    return scales, count, jnp.sum(values > 1e-7 * values.max(initial=0))
