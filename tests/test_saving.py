@@ -85,11 +85,12 @@ def test_stored_files_use_every_public_part_and_law():
     public -= {name for name in public if exported[name].__module__.startswith(OUTSIDE)}
     assert set(built_in_types()) == public
     stored = {type(node).__name__ for f in STORED.iterdir() for _, node in walk(load(f).contents)}
-    assert public - stored == {"Material"}  # it gives a stiffness, and is not in a model itself
+    assert public <= stored
 
 
 def test_every_part_and_law_comes_back(path):
     round_trip(load(STORED / "version_1_spatial.json"), path)
+    round_trip(load(STORED / "version_1_rods.json"), path)
 
 
 def test_file_is_laid_out_for_reading(path):

@@ -65,7 +65,9 @@ def forward_pass(steps: Steps, bookmark: Any, attempts: Any) -> tuple[Any, ...]:
         (cursor, used, due), (samples, cursors) = carry, tables
         is_due = (cursor.attempts == due) & (used < CHECKPOINTS)
         cursors = write_row(cursors, used, cursor, active & is_due)
-        gap = jnp.where(used < EVEN_CHECKPOINTS, _tape_length(steps), lax.div(due, LATE_GAP_DIVISOR))
+        gap = jnp.where(
+            used < EVEN_CHECKPOINTS, _tape_length(steps), lax.div(due, LATE_GAP_DIVISOR)
+        )
         used, due = used + is_due, jnp.where(is_due, due + gap, due)
         after, attempt = steps.take(cursor)
         samples = write_row(samples, cursor.row, after.state[0], active & attempt.arrives)

@@ -30,7 +30,7 @@ from jaxmbd.parts.rigid import _Twin
 from jaxmbd.parts.rod_pieces import _Edge, _Node, _Span, strain_between
 
 # Rounding in the stiffness grows with the fourth power of the count, and stalls Newton beyond this.
-MAX_NODES = 10_000
+MAX_NODES = 5000
 _STARTING_VALUES = ("at", "angle", "rotation", "velocity", "angular_velocity")
 _STIFFNESSES = ("axial_stiffness", "bending_stiffness", "mass_per_length")
 

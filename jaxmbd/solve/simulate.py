@@ -49,7 +49,7 @@ def simulate(
         step: A fixed step, in place of those two. It is shortened only to land on `times`, and
             halved where Newton fails.
         method: `BDF()`, which is the default, `GeneralisedAlpha()`, which is the default for a
-            fixed step, `Newmark()` or `HHT()`.
+            fixed step, `Newmark()` or `HHT()`. With a rod, the default BDF stops at second order.
         constraints: `Baumgarte()` to stabilise the constraints, which by default are solved.
         peaks: Signals for `Run.peak` to track, beside contact forces and drive loads.
         max_iterations: The most Newton iterations before a step is tried again shorter.
