@@ -88,7 +88,7 @@ def _apply(builder: Builder, equation: JaxprEqn, operands: list[Value]) -> list[
     if any(map(builder.is_mutable, operands)):
         # What is read lazily would see later updates.
         results = _apply_rule(builder, equation, operands)
-        return [builder.in_memory(x) if isinstance(x, Long) else x for x in results]
+        return [builder.spill(x, result.dtype) if isinstance(x, Long) else x for x in results]
     if name == "empty":
         return _apply_rule(builder, equation, operands)
     # Equal loops merge, as equal nodes do.

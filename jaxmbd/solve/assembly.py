@@ -94,6 +94,7 @@ def assemble(
     if rigid is not system:
         position, rate = rigid.moving(system.unstrained, position, velocity)
         velocity = system.velocity_along(position, rate)
+        gaps = jnp.maximum(gaps, _gaps_at(system, position))
 
     jacobian = constraint_jacobian(system, position, time)
     solve = constrained(mass_matrix(system, position), jacobian, scales.metric)
@@ -182,12 +183,18 @@ def assemble_position(
     else:
         position, is_held = _closed_by_priority(system, scales, guess, is_fresh, play)
 
-    frozen = lax.stop_gradient(position)
-    errors = system.position_errors(frozen, jnp.zeros(()))
-    gaps = _worst_by_part(system, jnp.where(scales.is_closed(errors, _GAP), 0.0, errors), None)
+    gaps = _gaps_at(system, position)
     if is_fresh and departure is None:
-        gaps = jnp.maximum(gaps, _outside_bores(system, frozen))
+        gaps = jnp.maximum(gaps, _outside_bores(system, lax.stop_gradient(position)))
     return position, lax.stop_gradient(gaps), is_held
+
+
+def _gaps_at(system: System, position: Array) -> Array:
+    """How far each part's constraints stay open."""
+    errors = lax.stop_gradient(system.position_errors(position, jnp.zeros(())))
+    return _worst_by_part(
+        system, jnp.where(Scales.of(system).is_closed(errors, _GAP), 0.0, errors), None
+    )
 
 
 @summed(POSITIONS, to=PARTS, over=Role.JOINT)

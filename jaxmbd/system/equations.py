@@ -12,9 +12,8 @@ import numpy as np
 from jaxmbd.core import paths
 from jaxmbd.core.errors import ModelError, blamed_on
 from jaxmbd.core.frames import STILL, Offset, Pose, Twist
-from jaxmbd.core.protocols import Body, Clock, Instant, Marker, Response, Solid
+from jaxmbd.core.protocols import Body, Clock, Instant, Marker, Response
 from jaxmbd.core.quantities import TimeSignal
-from jaxmbd.core.stacks import Stacked
 from jaxmbd.core.vectors import Array, dot, join, split
 from jaxmbd.system.cutting import ALONE, Role, alone, cut
 from jaxmbd.system.layout import (
@@ -33,6 +32,7 @@ from jaxmbd.system.layout import (
 )
 from jaxmbd.system.model import GROUND, Model
 from jaxmbd.system.patches import Patch, Places, by_patch, combined, summed, tables_of
+from jaxmbd.system.twin import is_rigid, stiffened
 
 MAX_COORDINATES = 120_000
 
@@ -75,11 +75,9 @@ class System(eqx.Module):
             )
         build = cls._in_one_piece if model.is_small else cls._in_patches
         system = build(model, start_time, resumed_at)
-        if resumed_at is not None or system.is_rigid:
+        if resumed_at is not None or is_rigid(model):
             return system
-        contents = Stacked.of(model.contents).mapped(lambda body: body.stiffened(space), Solid)
-        twin = cls.of(paths.with_children(model, {"contents": contents}), start_time)
-        return paths.with_children(system, {"twin": twin})
+        return paths.with_children(system, {"twin": cls.of(stiffened(model), start_time)})
 
     @classmethod
     def _in_one_piece(
@@ -136,11 +134,6 @@ class System(eqx.Module):
                 stack = stacked(piece, resumed_at[tables[POSITIONS]])
             patches.append(Patch(stack, Places(piece, stack.layout, tables)))
         return cls(model, start_time, layout, tuple(patches))
-
-    @property
-    def is_rigid(self) -> bool:
-        outlines = self.model.outlines
-        return all(type(outlines[name]).stiffened is Solid.stiffened for name in self.model.bodies)
 
     @property
     def has_potential(self) -> bool:
