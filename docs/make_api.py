@@ -72,7 +72,7 @@ def members(kind):
             call = signature(member := getattr(kind, name))
         else:
             continue
-        yield f"- `{name}{call}` {textwrap.indent(prose(member), '  ').strip()}".rstrip()
+        yield f"- `{name}{call}`: {textwrap.indent(prose(member), '  ').strip()}".rstrip(": ")
 
 
 def entry(name, thing, is_called=True):

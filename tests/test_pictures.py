@@ -89,7 +89,7 @@ def test_spatial_rod_and_stacked_links_are_drawn_where_they_lie():
     figure.draw_without_rendering()
     names = names_in(figure)
     np.testing.assert_allclose(names["rod"].get_position_3d(), (2, 0, -1), atol=1e-12)
-    np.testing.assert_allclose(names["link24"].get_position_3d(), (0.5, 24, 2), atol=1)
+    np.testing.assert_allclose(names["link24"].get_position_3d(), (0.5, 24, 2), atol=1e-12)
 
 
 def test_deformed_mesh_follows_its_interface_marker():

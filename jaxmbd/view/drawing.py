@@ -33,7 +33,7 @@ class Drawing:
         loose, self.times = loose[:MOST_CLOSEUPS], times
         heights = [4.2, *[1.4] * len(curves)]
         self.figure = figure = blank((8, sum(heights)))
-        rows = figure.add_gridspec(len(heights), height_ratios=heights)
+        rows: Any = figure.add_gridspec(len(heights), height_ratios=heights)
         place, self._closeups = rows[0], []
         if loose:
             columns = 1 + (len(loose) > 3)
@@ -59,8 +59,9 @@ class Drawing:
         return cls(run.model, _positions(run)[rows], times[rows], curves, magnify)
 
     def show(self, index: int) -> None:
-        for panel in (self._stage, *self._closeups):
-            panel.show(index)
+        self._stage.show(index)
+        for closeup in self._closeups:
+            closeup.show(index)
         if self.times is not None:
             self._stage.panel.set_title(f"t = {self.times[index]:.4g} s", loc="left", fontsize=9)
         for cursor in self._cursors:
