@@ -19,6 +19,8 @@ from jaxmbd.core.vectors import Scalar
 
 
 class Material(Component):
+    """An isotropic elastic material: its modulus in Pa, and Poisson's ratio."""
+
     youngs_modulus: Scalar = quantity("Pa", POSITIVE)
     poisson_ratio: Scalar = quantity("", between(-1, 0.5))
 
