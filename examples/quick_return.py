@@ -40,7 +40,7 @@ shaper = mb.Model.planar(
 run = mb.simulate(shaper, np.linspace(0, 2 * np.pi / 15, 1001))
 returning = float((run["ram.vx"] > 0).mean())
 print(f"{shaper}\n{run}\nThe return stroke takes {returning:.0%} of a turn.\n")
-mb.draw(run, time=0.05, signals=["ram.vx"]).savefig(folder / "shaper.png")
+mb.draw(run, time=0.2, signals=["ram.vx"]).savefig(folder / "shaper.png")
 
 # 2. A logger's file, with semicolons and decimal commas. The run above stands in for the rig.
 log = run.to_pandas("motor.torque").set_axis(["torque [Nm]"], axis="columns")

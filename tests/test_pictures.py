@@ -9,6 +9,7 @@ from matplotlib import pyplot
 from PIL import Image
 
 import jaxmbd as mb
+from jaxmbd.solve.modes import Modes
 from jaxmbd.view import closeups, movie, poses, shapes
 
 TIMES = np.linspace(0, 0.2, 201)
@@ -52,6 +53,10 @@ def test_drawing_names_each_part_where_it_is_and_magnifies_the_play(run):
     assert names.keys() == set(run.model.names)
     pin = 0.05 * np.array([np.cos(angle), np.sin(angle)])
     np.testing.assert_allclose(names["crankpin"].get_position(), pin)
+
+    figure.draw_without_rendering()
+    boxes = [text.get_window_extent() for text in panel_of(figure).texts]
+    assert [box.count_overlaps(boxes) for box in boxes] == [1] * len(boxes)
 
     eccentricity = np.array([run["wristpin.ex"][115], run["wristpin.ey"][115]]) / 1e-4
     journal = figure.axes[0].patches[1]
@@ -173,5 +178,7 @@ def test_models_and_results_print_as_short_tables(run):
     jax.eval_shape(lambda run: seen.extend(map(repr, (run, run.model))), run)
     assert seen[0] == "Run, without values"
     assert "speed=traced" in seen[1]
+    modes = Modes(np.array([1.5, 20]), np.array([0.01, 0.25]), run.final, np.zeros((2, 9)))
+    assert row(modes, "1") == ["1", "20", "0.25"]
     chain = mb.Model.planar(**{f"link{i}": mb.Bar(length=1, mass=1) for i in range(50)})
     assert repr(chain).endswith("and 30 more")

@@ -38,7 +38,7 @@ def brief(value: Any) -> str:
         return value if isinstance(value, str) else type(value).__name__
     array = np.asarray(value)
     if array.size <= 3:
-        form = ".4g" if np.issubdtype(array.dtype, np.inexact) else ""
+        form = "z.4g" if np.issubdtype(array.dtype, np.inexact) else ""
         numbers = ", ".join(format(number, form) for number in array.ravel())
         return f"({numbers})" if array.ndim else numbers
     size = " x ".join(map(str, array.shape)) + " values"

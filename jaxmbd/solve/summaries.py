@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxmbd.core.frames import PLANAR
 from jaxmbd.core.printing import MOST_ROWS, brief, table
+from jaxmbd.core.protocols import Mesh
 from jaxmbd.core.quantities import is_traced
 from jaxmbd.core.units import signal_unit
 from jaxmbd.core.vectors import Array
@@ -36,11 +37,14 @@ def of_state(state: Any, motion: Motion) -> str:
         return "State, without values"
     if state.time.ndim or not state.ok:
         return _verdict(state)
-    bodies = [*state.model.bodies]
+    outlines, bodies = state.model.outlines, []
+    for name in state.model.bodies:  # a rod's own frame says little, so its markers stand for it
+        markers = outlines[name].marker_names() if isinstance(outlines[name], Mesh) else ()
+        bodies += [f"{name}.{marker}" for marker in markers] or [name]
     columns = ("x", "y", "angle") if state.model.space == PLANAR else ("x", "y", "z")
     names = tuple(f"{body}.{column}" for body in bodies[:MOST_ROWS] for column in columns)
     # Rounded, so that a joint's residual does not show as a displacement.
-    values = np.round(_signals(state.model, state.time, motion, names), 12) + 0.0
+    values = np.round(_signals(state.model, state.time, motion, names), 12)
     cells = dict(zip(bodies, values.reshape(-1, 3), strict=False))
     headings = ["body", *(f"{column} ({signal_unit(f'body.{column}')})" for column in columns)]
     title = f"{_verdict(state)}, at {float(state.time):g} s"

@@ -50,6 +50,9 @@ class Drawing:
             panel.grid(alpha=0.3)
             panel.margins(x=0)
             self._cursors.append(panel.axvline(times[0], color="0.2", linewidth=1))
+        # Names are placed on the page, so they need its layout.
+        self._title(0)
+        figure.draw_without_rendering()
         self.show(0)
 
     @classmethod
@@ -62,10 +65,13 @@ class Drawing:
         self._stage.show(index)
         for closeup in self._closeups:
             closeup.show(index)
-        if self.times is not None:
-            self._stage.panel.set_title(f"t = {self.times[index]:.4g} s", loc="left", fontsize=9)
         for cursor in self._cursors:
             cursor.set_xdata([self.times[index]] * 2)
+        self._title(index)
+
+    def _title(self, index: int) -> None:
+        if self.times is not None:
+            self._stage.panel.set_title(f"t = {self.times[index]:.4g} s", loc="left", fontsize=9)
 
 
 def draw(

@@ -8,6 +8,7 @@ import numpy as np
 from jaxmbd.core.frames import PLANAR
 from jaxmbd.fe.checks import Dense
 from jaxmbd.system.model import Model
+from jaxmbd.view.names import Names
 from jaxmbd.view.poses import Poses
 from jaxmbd.view.shapes import Shape, shapes_of
 
@@ -23,12 +24,13 @@ class Stage:
         shapes, anchors = shapes_of(model, poses, magnify)
         self._shapes, self._painted = _merged(shapes), list[Any]()
         self._anchors = anchors if len(anchors) <= MOST_NAMED else {}
-        self._bodies = set(model.bodies)
 
         points = np.concatenate([shape.points.reshape(-1, 3) for shape in self._shapes])
         low, high = points.min(axis=0), points.max(axis=0)
-        self._size = float((high - low).max())
-        half = np.maximum((high - low) / 2 + 0.09 * self._size, 0.2 * self._size)
+        size = float((high - low).max())
+        half = np.maximum((high - low) / 2 + 0.09 * size, 0.25 * size)
+        if self._is_planar:
+            half[0] = max(half[0], 1.2 * half[1])  # room for names beside a tall mechanism
         options = {} if self._is_planar else {"projection": "3d", "computed_zorder": False}
         self.panel = figure.add_subplot(place, **options)
         middles = (low + high) / 2
@@ -40,13 +42,14 @@ class Stage:
             self.panel.set_aspect("equal")
         else:
             self.panel.set_box_aspect(half, zoom=0.9)
-        self._key = self._colour_key(figure, magnify)
+        self._key, self._names = self._colour_key(figure, magnify), Names(self.panel, model.bodies)
 
     def show(self, index: int) -> None:
         for artist in self._painted:
             artist.remove()
         self._painted = [self._paint(shape, index) for shape in self._shapes]
-        self._painted += [self._name(*group) for group in self._groups(index)]
+        if anchors := {n: at[index, : self._dimensions] for n, at in self._anchors.items()}:
+            self._painted += self._names.written(anchors, self._ink(index))
 
     def _colour_key(self, figure: Any, magnify: float) -> Any:
         from matplotlib.cm import ScalarMappable
@@ -84,38 +87,13 @@ class Stage:
             artist = kind(cells, facecolors=colour, edgecolors="0.2", linewidths=edge, zorder=2)
         return self.panel.add_collection(artist, autolim=False)
 
-    def _groups(self, index: int) -> list[tuple[Dense, bool, list[str]]]:
-        """Names of a kind that would cover each other share one label."""
-        groups: list[tuple[Dense, bool, list[str]]] = []
-        cover = self._size * (np.array([0.11, 0.05]) if self._is_planar else 0.08)
-        for name, anchor in self._anchors.items():
-            point, is_body = anchor[index, : self._dimensions], name in self._bodies
-            for other, are_bodies, names in groups:
-                if are_bodies == is_body and (abs(point - other) < cover).all():
-                    names.append(name)
-                    break
-            else:
-                groups.append((point, is_body, [name]))
-        return groups
-
-    def _name(self, point: Dense, is_body: bool, names: list[str]) -> Any:
-        from matplotlib.patheffects import withStroke
-        from matplotlib.transforms import offset_copy
-
-        lift = 14 if is_body else -15
-        return self.panel.text(
-            *point,
-            "\n".join(names),
-            transform=offset_copy(self.panel.transData, self.panel.figure, y=lift, units="points"),
-            ha="center",
-            va="bottom" if is_body else "top",
-            fontsize=9,
-            fontweight="bold" if is_body else "normal",
-            path_effects=[withStroke(linewidth=2.5, foreground="white")],
-            parse_math=False,
-            in_layout=False,
-            zorder=5,
-        )
+    def _ink(self, index: int) -> Dense:
+        """Points along one edge of each cell, of a fine mesh only some."""
+        shares, found = np.linspace(0, 1, 25)[:, None, None], []
+        for shape in self._shapes:
+            corners = shape.points[index][shape.cells[:: 1 + len(shape.cells) // 100]]
+            found.append(corners[:, 0] + shares * (corners[:, -1] - corners[:, 0]))
+        return np.concatenate(found, axis=1).reshape(-1, 3)[:, : self._dimensions]
 
 
 def _merged(shapes: list[Shape]) -> list[Shape]:
