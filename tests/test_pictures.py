@@ -122,6 +122,20 @@ def test_film_is_written_as_gif_mp4_and_html(run, tmp_path):
     assert film._repr_html_().count("data:image/png") == 2
 
 
+def test_film_gets_a_window_only_while_it_is_shown(run, monkeypatch):
+    film, windows = mb.animate(run, frames=2), []
+
+    def show():
+        windows.extend(pyplot.get_fignums())
+        pyplot.gcf().canvas.draw()
+
+    monkeypatch.setattr(pyplot, "show", show)
+    assert not pyplot.get_fignums()
+    film.show()
+    assert len(windows) == 1
+    assert not pyplot.get_fignums()
+
+
 def test_film_that_fails_leaves_the_old_file(run, tmp_path, monkeypatch):
     (path := tmp_path / "run.gif").write_text("old")
     film = mb.animate(run, frames=2)

@@ -58,7 +58,10 @@ class Movie:
         pyplot.close(window)
 
     def _repr_html_(self) -> str:
-        return self._animation().to_jshtml()
+        import matplotlib
+
+        with matplotlib.rc_context({"animation.embed_limit": np.inf}):  # or it drops late frames
+            return self._animation().to_jshtml()
 
     def __repr__(self) -> str:
         return f"Movie of {len(self._drawing.times)} frames. Call its save(path) or show()."

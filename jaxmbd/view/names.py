@@ -8,9 +8,10 @@ import numpy as np
 from jaxmbd.fe.checks import Dense
 
 # Lengths are in points.
-_FONT, _CLEAR, _SAME_PLACE = 9, 11, 8
+_FONT, _SAME_PLACE = 9, 8
 _LETTER = np.array([5.8, 11])
 _SIDES = np.array([(0, 1), (0, -1), (-1, 0), (1, 0), (-1, 1), (1, 1), (-1, -1), (1, -1)])
+_GAPS = np.array([12, 18, 24])
 
 
 class Names:
@@ -26,14 +27,15 @@ class Names:
         frame = self._panel.bbox.get_points() * 72 / self._panel.figure.dpi
         for names in self._groups(spots):
             first, half = names[0], _LETTER * (max(map(len, names)), len(names)) / 2
-            is_body, reach = first in self._bodies, half + _CLEAR
-            shifts = _SIDES * (reach - 0.4 * _CLEAR * _SIDES.all(axis=1, keepdims=True))
+            is_body, ways = first in self._bodies, _SIDES / np.hypot(*_SIDES.T)[:, None]
+            shifts = np.concatenate([_SIDES * half + gap * ways for gap in _GAPS])
             centres = spots[first] + shifts
-            cost = 1.0 * (abs(centres[:, None] - ink) < half + 3).all(axis=2).any(axis=1)
+            cost = np.repeat(_GAPS / 25, len(_SIDES))
+            cost += (abs(centres[:, None] - ink) < half + 4).all(axis=2).any(axis=1)
             cost += 2 * ((centres - half < frame[0]) | (centres + half > frame[1])).any(axis=1)
             for other, other_half in taken:
                 cost += 4 * (abs(centres - other) < half + other_half + 1).all(axis=1)
-            cost[self._sides.get(first, 0 if is_body else 1)] -= 0.5
+            cost[self._sides.get(first, 0 if is_body else 1)] -= 0.2
             self._sides[first] = side = int(cost.argmin())
             taken.append((centres[side], half))
             yield self._text(anchors[first], shifts[side], "\n".join(names), is_body)

@@ -28,7 +28,7 @@ class Stage:
         points = np.concatenate([shape.points.reshape(-1, 3) for shape in self._shapes])
         low, high = points.min(axis=0), points.max(axis=0)
         size = float((high - low).max())
-        half = np.maximum((high - low) / 2 + 0.09 * size, 0.25 * size)
+        half = np.maximum((high - low) / 2 + 0.11 * size, 0.25 * size)
         if self._is_planar:
             half[0] = max(half[0], 1.2 * half[1])  # room for names beside a tall mechanism
         options = {} if self._is_planar else {"projection": "3d", "computed_zorder": False}
@@ -88,12 +88,12 @@ class Stage:
         return self.panel.add_collection(artist, autolim=False)
 
     def _ink(self, index: int) -> Dense:
-        """Points along one edge of each cell, of a fine mesh only some."""
-        shares, found = np.linspace(0, 1, 25)[:, None, None], []
+        """Points along the edges of each cell, of a fine mesh only some."""
+        shares, found = np.linspace(0, 1, 25)[:, None, None, None], []
         for shape in self._shapes:
-            corners = shape.points[index][shape.cells[:: 1 + len(shape.cells) // 100]]
-            found.append(corners[:, 0] + shares * (corners[:, -1] - corners[:, 0]))
-        return np.concatenate(found, axis=1).reshape(-1, 3)[:, : self._dimensions]
+            corners = shape.points[index][shape.cells[:: 1 + len(shape.cells) // 50]]
+            found.append(corners + shares * (np.roll(corners, 1, axis=1) - corners))
+        return np.concatenate(found, axis=None).reshape(-1, 3)[:, : self._dimensions]
 
 
 def _merged(shapes: list[Shape]) -> list[Shape]:
