@@ -14,8 +14,9 @@ jax.config.update("jax_disable_most_optimizations", True)
 jax.config.update("jax_traceback_in_locations_limit", 0)
 # These compile much and run little. The kernel rounds alike at any level; the rest use its own.
 COMPILE_BOUND = """
-    benchmarks contact continuation contract derivatives failures film_and_wear flexible_body friction_laws
+    benchmarks contact continuation contract derivatives failures film_and_wear friction_laws
     ideal_joints large_models rods loose_joints manual normal_laws parts reports spatial statics
+    flexible_body
 """
 LONG_RUNS = "README example_recovers fitting.md million network_friction preload sweeps.md"
 

@@ -105,6 +105,8 @@ def read_mesh(source: Any, *, scale: float = 1.0) -> Mesh:
             return read_mesh(_opened(source), scale=scale)
     if not hasattr(source, "cells_dict"):
         raise ModelError(f"A mesh is a path or a meshio.Mesh, not a {type(source).__name__}.")
+    if not len(source.points):
+        raise ModelError("it has no nodes. It may be empty or cut short.")
     cells = {kind: rows for kind, rows in source.cells_dict.items() if len(rows)}
     sets = _cell_sets(source) | dict(source.point_sets)
     return Mesh(positive(scale, "scale") * source.points, cells, sets)

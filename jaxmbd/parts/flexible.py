@@ -134,15 +134,15 @@ class FlexibleBody(Placement, Body):
         )
         spin, spin_rate = frame_velocity[count:], frame_rate[count:]
 
-        growth = dot(terms.curvature, modal)
+        growth = _by_axis(terms.curvature, modal)
         inertia, slope = terms.inertia + dot(terms.slope + growth, modal), terms.slope + 2 * growth
-        lever = -dot(terms.coriolis, modal)  # the angular momentum of a unit of each rate
+        lever = -_by_axis(terms.coriolis, modal)  # the angular momentum of a unit of each rate
         momentum = dot(inertia, spin) + dot(lever, rate)
         gyroscopic = cross(*(from_components(x, space.rotations) for x in (spin, momentum)))
         moment = dot(inertia, spin_rate) + dot(dot(slope, rate), spin)
         moment += dot(lever, modal_acceleration) + components(gyroscopic, space.rotations)
 
-        coriolis = -2 * dot(dot(terms.coriolis, rate).T, spin)
+        coriolis = -2 * dot(_by_axis(terms.coriolis, rate).T, spin)
         centrifugal = -dot(dot(slope.T, spin), spin) / 2
         elastic = terms.mass * modal_acceleration + dot(lever.T, spin_rate) + coriolis + centrifugal
         return join([terms.mass * frame_rate[:count], moment, elastic])
@@ -212,3 +212,10 @@ class FlexibleBody(Placement, Body):
     def _strain_energy(self, modal: Array, space: Space) -> Array:
         terms = self._terms(space)
         return self.stiffness_scale * dot(terms.mass * terms.rates**2 / 2, modal**2)
+
+
+def _by_axis(matrices: Any, vector: Array) -> Array:
+    """One matrix at a time: all at once, the Jacobian's trace is too large for the kernel."""
+    if matrices.ndim == 2:
+        return dot(matrices, vector)
+    return jnp.stack([_by_axis(matrix, vector) for matrix in matrices])

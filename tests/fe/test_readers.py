@@ -191,6 +191,15 @@ def test_a_matrix_cut_anywhere_is_refused(form, which, tmp_path):
             )
 
 
+@pytest.mark.parametrize(
+    ("separator", "decimal"), [(",", "."), (", ", "."), (";", ","), ("  ", ",")]
+)
+def test_ansys_node_tables_with_a_title_and_a_column_of_results(separator, decimal, tmp_path):
+    table = node_rows("|").replace(".", decimal).replace("\n", "|7\n").replace("|", separator)
+    structure = read(tmp_path, "ansys", lambda n, text: f"Rotor 2\n\n{table}" if n == 3 else text)
+    np.testing.assert_array_equal(structure.nodes[::-1], SOURCE.nodes)
+
+
 def test_abaqus_supports_make_a_grounded_structure(tmp_path):
     def clamp(number, text):
         springs = SOURCE.stiffness + sparse.diags_array(1e36 * (np.arange(36) < 12))

@@ -1,5 +1,6 @@
 """Matrices from Ansys, in Matrix Market files, with their mapping and a table of nodes."""
 
+import csv
 import io
 import os
 import re
@@ -13,6 +14,8 @@ from jaxmbd.fe.mesh import Mesh
 from jaxmbd.fe.readers.tables import Source, check_last_number, indices, number_table, reading
 from jaxmbd.fe.structure import Structure, directions_per_node, node_by_node
 
+# A number, with any comma after it, and then more numbers.
+_FIRST_ROW = re.compile(r'^[ \t"]*\d[\d.eE+]*"? *(,?)[^\w\n]*\d.*\d.*', re.MULTILINE)
 _OTHER_UNIT = re.compile(r"[(\[](mm|cm|[uµμ]m|in|ft)[)\]]")
 
 
@@ -59,11 +62,7 @@ def _market(path: Source) -> Any:
 
 def _read_nodes(path: Source, scale: float | None) -> Mesh:
     with reading(path) as text:
-        text = text.replace('"', "")
-        first = re.search(
-            r"^[ \t]*\d+(?:[ \t;,]+[-+\N{MINUS SIGN}]?[\d.]\S*?){3}", text, re.MULTILINE
-        )
-        if not first:
+        if not (first := _FIRST_ROW.search(text)):
             raise ModelError("it has no row of a node's number, x, y and z.")
         header, body = text[: first.start()], text[first.start() :]
         if scale is None and (unit := _OTHER_UNIT.search(header)):
@@ -71,11 +70,15 @@ def _read_nodes(path: Source, scale: float | None) -> Mesh:
                 f"its lengths are in {unit[1]}, and the matrices do not state their unit. Give "
                 f"node_scale=1 if they are in {unit[1]} too, or else the factor to their unit."
             )
-        row = body.partition("\n")[0].strip()
-        if not re.match(r"\d+[ \t]*,", row):  # commas that do not separate are decimal marks
-            body = body.replace(",", ".").replace(";", " ")
-        table = number_table("\n" * header.count("\n") + body + "\n", 4)
+        separator = next((mark for mark in "\t;" if mark in first[0].strip()), first[1] or " ")
+        rows = csv.reader(
+            map(str.strip, body.split("\n")), delimiter=separator, skipinitialspace=True
+        )
+        # A comma inside a cell is a decimal mark. Further columns hold results.
+        lines = [" ".join(row[:4]).replace(",", ".") for row in rows]
+        table = number_table("\n" * header.count("\n") + "\n".join(lines) + "\n", 4)
         numbers = indices(table[:, 0], "node number")
         if len(np.unique(numbers)) < len(numbers):
             raise ModelError("it lists a node more than once.")
-        return Mesh(positive(scale or 1.0, "node_scale") * table[:, 1:], numbers=numbers)
+        factor = 1.0 if scale is None else positive(scale, "node_scale")
+        return Mesh(factor * table[:, 1:], numbers=numbers)

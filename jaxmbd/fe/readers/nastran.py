@@ -52,6 +52,8 @@ def read_nastran(
     if grids is None:
         return Structure(*pair)
     with reading(grids) as text, _parsing():
+        if not re.search("^GRID", text, re.I | re.M):
+            raise ModelError("it has no GRID card. Included files are not followed.")
         is_superelement = re.search("^SECONCT", text, re.I | re.M)
         bulk_data = io.StringIO(text)
         table = (
