@@ -1,15 +1,12 @@
 """Nodes, cells and named sets, whatever file they came from."""
 
-import contextlib
 import dataclasses
-import io
-import os
 from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 
-from jaxmbd.core.errors import ModelError, blamed_on
+from jaxmbd.core.errors import ModelError
 from jaxmbd.fe.checks import Dense, node_indices, positive, real_array, whole
 
 # In VTK's order, as meshio gives them.
@@ -92,55 +89,3 @@ class Mesh:
         if np.any(is_missing := self.numbers[found] != numbers):
             raise ModelError(f"node {numbers[is_missing][0]:.0f} is not among the mesh's nodes.")
         return np.asarray(found)
-
-
-def read_mesh(source: Any, *, scale: float = 1.0) -> Mesh:
-    """From any file that meshio reads, or from a ``meshio.Mesh``.
-
-    Node sets, cell sets and Gmsh's physical groups all become sets of nodes. `scale` is the
-    file's unit of length in metres, such as 1e-3.
-    """
-    if isinstance(source, str | os.PathLike):
-        with blamed_on(f"Cannot read {os.fspath(source)}"):
-            return read_mesh(_opened(source), scale=scale)
-    if not hasattr(source, "cells_dict"):
-        raise ModelError(f"A mesh is a path or a meshio.Mesh, not a {type(source).__name__}.")
-    if not len(source.points):
-        raise ModelError("it has no nodes. It may be empty or cut short.")
-    cells = {kind: rows for kind, rows in source.cells_dict.items() if len(rows)}
-    sets = _cell_sets(source) | dict(source.point_sets)
-    return Mesh(positive(scale, "scale") * source.points, cells, sets)
-
-
-def _opened(path: Any) -> Any:
-    import meshio
-
-    os.stat(path)  # for the usual error
-    printed = io.StringIO()
-    try:
-        # meshio prints its complaints, and then ends the process.
-        with contextlib.redirect_stdout(printed), contextlib.redirect_stderr(io.StringIO()):
-            return meshio.read(path)
-    except (Exception, SystemExit) as error:
-        cause = " ".join(printed.getvalue().split()) or repr(error)
-        raise ModelError(
-            f"it is cut short, damaged, or not in a format that meshio reads ({cause:.200})."
-        ) from None
-
-
-def _cell_sets(source: Any) -> dict[str, Dense]:
-    chosen = {k: v for k, v in source.cell_sets.items() if not k.startswith("gmsh:")}
-    if (tags := source.cell_data.get("gmsh:physical")) is not None:
-        for name, (tag, dimension) in source.field_data.items():
-            blocks = zip(source.cells, tags, strict=True)
-            chosen.setdefault(name, [(own == tag) & (b.dim == dimension) for b, own in blocks])
-
-    def nodes(rows_by_block: Any) -> Dense:
-        pairs = zip(source.cells, rows_by_block, strict=False)
-        found = [
-            block.data[rows].ravel() for block, rows in pairs if np.size(rows) and rows is not None
-        ]
-        return np.unique(np.concatenate([np.zeros(0, int), *found]))
-
-    # A set made of other sets comes nested, and no longer says which block is meant.
-    return {k: nodes(v) for k, v in chosen.items() if not any(isinstance(x, list) for x in v)}

@@ -8,7 +8,8 @@ from scipy import sparse
 from jaxmbd.fe.checks import Dense, Sparse, positive
 from jaxmbd.fe.damping import LIGHT, Damping
 from jaxmbd.fe.elements import samples, solid_cells
-from jaxmbd.fe.mesh import Mesh, read_mesh
+from jaxmbd.fe.mesh import Mesh
+from jaxmbd.fe.readers.meshes import read_mesh
 from jaxmbd.fe.structure import Elasticity, Structure, checked_elasticity, node_by_node
 
 _STRESS_ENTRIES = (np.array([0, 1, 2, 0, 1, 0]), np.array([0, 1, 2, 1, 2, 2]))  # as ParaView's

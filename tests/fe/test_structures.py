@@ -102,9 +102,30 @@ def test_named_sets_in_a_file_become_interfaces(form, tmp_path):
     found, expected = (fe.craig_bampton(s, ENDS, 2).frequencies[6:] for s in (read, direct))
     np.testing.assert_allclose(found, expected, rtol=1e-7)
 
-    path.write_bytes(path.read_bytes()[:300])
-    with pytest.raises(ModelError, match=r"cut short|no tetrahedra"):
-        fe.solid(path, **STEEL)
+
+@pytest.mark.parametrize(
+    ("name", "form"), [("a.inp", "abaqus"), ("a.vtu", "vtu"), ("a.msh", "ansys")]
+)
+def test_a_mesh_that_is_cut_short_is_refused(name, form, tmp_path):
+    mesh, path = box("hexahedron"), tmp_path / name
+    meshio.write(
+        path,
+        meshio.Mesh(mesh.nodes, mesh.cells),
+        form,
+        **({} if form == "abaqus" else {"binary": False}),
+    )
+    lines = path.read_text().splitlines(keepends=True)
+    for count in (0, len(lines) // 2, -2):
+        path.write_text("".join(lines[:count]))
+        with pytest.raises(ModelError, match="cut short"):
+            fe.read_mesh(path)
+
+
+def test_deck_with_a_second_node_card_keeps_its_first(tmp_path):
+    mesh, path = box("hexahedron"), tmp_path / "a.inp"
+    meshio.write(path, meshio.Mesh(mesh.nodes, mesh.cells))
+    path.write_text(path.read_text() + "*Node, nset=pilot\n999, 1., 2., 3.\n")
+    assert fe.solid(path, **STEEL).total_mass == pytest.approx(DENSITY * np.prod(SIZE))
 
 
 def test_millimetres_and_tonnes_convert_to_si():

@@ -1,1 +1,1 @@
-"""Matrices as finite-element programs export them."""
+"""Meshes and matrices, as finite-element programs export them."""

@@ -20,7 +20,9 @@ _MAX_INCLUDES = 100
 _CELLS = {
     "C3D4": ("tetra", 4),
     "C3D10": ("tetra10", 10),
+    "C3D5": ("pyramid", 5),
     "C3D6": ("wedge", 6),
+    "C3D15": ("wedge15", 15),
     "C3D8": ("hexahedron", 8),
     "C3D20": ("hexahedron20", 20),
     "S3": ("triangle", 3),
