@@ -11,7 +11,7 @@ from jaxmbd.fe.checks import Dense, Sparse
 from jaxmbd.fe.cholesky import Solver, factorise
 from jaxmbd.fe.damping import Damping
 from jaxmbd.fe.interfaces import Tied, attach, marker_motion
-from jaxmbd.fe.reduced import ReducedModel
+from jaxmbd.fe.reduced import ReducedModel, port_weights
 from jaxmbd.fe.structure import Structure
 
 QUANTITIES = ("displacement", "velocity", "acceleration")
@@ -27,7 +27,7 @@ class Benchmark(NamedTuple):
     loads: Dense  # (time, port)
     full: Dense  # (quantity, time, port)
     reduced: Dense
-    weights: Dense  # make the ports' motions comparable, by the strain energy in each
+    weights: Dense  # make the ports' motions comparable
     energy_error: float  # in the full model's own balance
 
     def errors(self) -> Dense:
@@ -41,9 +41,9 @@ def benchmark(structure: Structure, reduced: ReducedModel, excitation: float) ->
     if not np.array_equal(structure.dofs, reduced.dofs):
         raise ModelError("The reduced model was not made from this structure: their rows differ.")
     attachments = attach(structure, reduced.interfaces)
-    tied, (values, shapes) = Tied.of(structure, attachments), reduced.elastic_modes
-    compliance = (reduced.interface_motion @ shapes) ** 2 @ (1 / values)
-    weights = np.where(compliance > 1e-20 * compliance.max(), compliance, np.inf) ** -0.5
+    tied, values = Tied.of(structure, attachments), reduced.elastic_modes.eigenvalues
+    modes = reduced.rigid_modes, reduced.elastic_modes
+    weights = port_weights(reduced.interface_motion, *modes, excitation)
 
     phases = np.arange(_PULSES * _PULSE_PERIODS * _STEPS_PER_PERIOD + 1) / _STEPS_PER_PERIOD
     times, pulse = phases / excitation, np.sin(np.pi * np.minimum(phases / _PULSE_PERIODS, 1)) ** 4
@@ -92,8 +92,8 @@ class _Linear(NamedTuple):
         work = np.cumsum(np.sum(means * np.diff(motions, axis=0), axis=1))
         stored = (position @ force + velocity @ momentum) / 2
         # The rule's own accelerations ring in the stiffest modes, and central differences do not.
-        speeds = np.gradient(motions, step, axis=0)
-        history = np.array([motions, speeds, np.gradient(speeds, step, axis=0)])
+        speeds = np.gradient(motions, step, axis=0, edge_order=2)
+        history = np.array([motions, speeds, np.gradient(speeds, step, axis=0, edge_order=2)])
         return history, float(abs(work[-1] - spent - stored) / work.max())
 
 

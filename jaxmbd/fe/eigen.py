@@ -12,7 +12,6 @@ from jaxmbd.fe.cholesky import IndefiniteError, Solver, factorise
 MAX_MODES = 500
 _MASSLESS = 1e-13  # as the lowest eigenvalue over a mode's own
 _DENSE_SIZE = 200
-_SPARE_MODES = 2  # Lanczos finds the twin of a repeated mode late
 _NEGATIVE_MASS = "mass is indefinite: some motion has a negative kinetic energy."
 
 
@@ -48,8 +47,11 @@ def all_modes(stiffness: Dense, mass: Dense) -> tuple[Modes, int]:
     return Modes(1 / raised - shift, shapes / np.sqrt(raised)), int((inverses > least).sum())
 
 
-def lowest_modes(flexibility: Solver, mass: Sparse, count: int) -> Modes:
-    """`flexibility` applies the inverse stiffness. There are fewer modes where mass runs out."""
+def lowest_modes(flexibility: Solver, mass: Sparse, count: int, spare: int = 2) -> Modes:
+    """`flexibility` applies the inverse stiffness. There are fewer modes where mass runs out.
+
+    Lanczos finds the twin of a repeated mode late, so it is asked for some `spare` modes too.
+    """
     from scipy.sparse.linalg import LinearOperator, eigsh
 
     if count > MAX_MODES:
@@ -57,12 +59,12 @@ def lowest_modes(flexibility: Solver, mass: Sparse, count: int) -> Modes:
     size, massive = mass.shape[0], np.flatnonzero(mass.diagonal())
     if not count or not len(massive):
         return Modes(np.zeros(0), np.zeros((size, 0)))
-    if len(massive) <= max(_DENSE_SIZE, 3 * count + 50):
+    if len(massive) <= max(_DENSE_SIZE, 3 * (count + spare)):
         return _condensed_modes(flexibility, mass, massive, count)
     inverse = LinearOperator((size, size), matvec=flexibility, dtype=float)
     start = np.random.default_rng(0).standard_normal(size)
     values, shapes = eigsh(
-        inverse, count + _SPARE_MODES, mass, sigma=0, OPinv=inverse, v0=start, tol=1e-11
+        inverse, count + spare, mass, sigma=0, OPinv=inverse, v0=start, tol=1e-11
     )
     order = np.argsort(values)[:count]
     if values.min() <= 0 or not np.allclose(
@@ -79,7 +81,8 @@ def free_modes(stiffness: Sparse, mass: Sparse, places: Dense, count: int) -> Mo
         solve = factorise(stiffness + 1e-10 * typical * mass, places)
     except IndefiniteError:  # an export's rounding can outweigh so small a shift
         solve = factorise(stiffness + 1e-6 * typical * mass, places)
-    shapes = lowest_modes(solve, mass, count).shapes
+    # A free body can have three modes of one frequency, and has six of none.
+    shapes = lowest_modes(solve, mass, count, spare=12 + count // 4).shapes
     # The rigid modes' huge flexibility costs digits, and Rayleigh and Ritz restore them.
     values, mixtures = eigh(shapes.T @ (stiffness @ shapes), shapes.T @ (mass @ shapes))
     return Modes(values, shapes @ mixtures)

@@ -200,6 +200,17 @@ def split_modes(stiffness: Dense, mass: Dense, rigid_motion: Dense) -> tuple[Mod
     return Modes(values, rigid @ mixtures), elastic._replace(shapes=free @ elastic.shapes), massive
 
 
+def port_weights(ports: Dense, rigid: Modes, elastic: Modes, excitation: float) -> Dense:
+    """Factors that make forces and moments, and their motions, comparable.
+
+    Each port counts by how far it gives at the excitation, elastically and as a free mass. So a
+    direction that is as good as rigid at that frequency counts for little.
+    """
+    receptance = (ports @ elastic.shapes) ** 2 @ (1 / elastic.eigenvalues)
+    receptance += np.sum((ports @ rigid.shapes) ** 2, axis=1) / (2 * np.pi * excitation) ** 2
+    return np.where(receptance > 1e-20 * receptance.max(), receptance, np.inf) ** -0.5
+
+
 def on_nodes(values: Dense, dofs: Dense, count: int) -> Dense:
     """The translations among some rows, as ``(node, axis, ...)``. Absent ones are zero."""
     is_shift = (dofs[:, 0] != NO_NODE) & (dofs[:, 1] < 3)

@@ -29,7 +29,8 @@ class Structure:
 
     Args:
         stiffness, mass: Symmetric matrices, sparse or dense. Their rows go node by node: x, y, z,
-            followed by rx, ry, rz if there are six to a node.
+            followed by rx, ry, rz if there are six to a node. Rotations with neither stiffness
+            nor mass are left out.
         nodes: A row of x, y, z for each node, or a `Mesh`. Without, only `frequencies` works.
         dofs: For rows in any other order, a pair for each: the node's index, and the direction
             from 0 to 5. Node -1 marks a modal coordinate.
@@ -66,6 +67,7 @@ class Structure:
         self.elasticity = None if elasticity is None else checked_elasticity(*elasticity)
         self._mesh = nodes if isinstance(nodes, Mesh | None) else Mesh(nodes)
         self.dofs = _checked_dofs(dofs, size, self._mesh)
+        self._drop_idle_rotations()
         self._check_connected()
         if self._mesh is not None and not self.grounded:
             self._check_rigid_motion()
@@ -130,6 +132,14 @@ class Structure:
         numbers = self._mesh.numbers
         name = f"node {node}" if numbers is None else f"node number {numbers[node]}"
         return f"{name} at ({', '.join(f'{x:g}' for x in self.nodes[node])})"
+
+    def _drop_idle_rotations(self) -> None:
+        """A flat shell's turn about its normal, or a solid's in a model that also has shells."""
+        is_idle = (self.stiffness.diagonal() + self.mass.diagonal() == 0) & (self.dofs[:, 1] >= 3)
+        if is_idle.any():
+            kept = np.flatnonzero(~is_idle)
+            self.stiffness, self.mass = (m[kept][:, kept] for m in (self.stiffness, self.mass))
+            self.dofs = self.dofs[kept]
 
     def _check_connected(self) -> None:
         from scipy.sparse.csgraph import connected_components

@@ -10,7 +10,7 @@ from jaxmbd.core.errors import ModelError
 from jaxmbd.fe.checks import Dense, positive
 from jaxmbd.fe.eigen import Modes, in_hertz
 from jaxmbd.fe.interfaces import marker_motion
-from jaxmbd.fe.reduced import split_modes
+from jaxmbd.fe.reduced import port_weights, split_modes
 from jaxmbd.fe.report import Check, Report
 from jaxmbd.fe.substructure import Substructure
 
@@ -110,12 +110,10 @@ class _Judge:
         rigid = held.coordinates(structure.rigid_motion)[:, : 0 if structure.grounded else 6]
         self._rigid = np.pad(rigid, ((0, basis.shape[1] - len(rigid)), (0, 0)))
 
-        values, ports = self._free_modes(basis.shape[1])
-        band = np.linspace(0, 2 * np.pi * excitation, _FREQUENCIES)
-        self._rates = np.r_[band, np.sqrt(abs(values[values < band[-1] ** 2]))]
-        # Forces and moments are made comparable by the strain energy that each stores at rest.
-        compliance = ports**2 @ (1 / values)
-        self._ports *= np.where(compliance > 0, compliance, np.inf)[:, None] ** -0.5
+        rigid_modes, elastic = self._free_modes(basis.shape[1])
+        self._ports *= port_weights(self._ports, rigid_modes, elastic, excitation)[:, None]
+        band, natural = np.linspace(0, excitation, _FREQUENCIES), in_hertz(elastic.eigenvalues)
+        self._rates = 2 * np.pi * np.r_[band, natural[natural < excitation]]
         self._reference = self._response(basis.shape[1])
         self.report = cache(self._report)
 
@@ -172,9 +170,10 @@ class _Judge:
             self._reference,
             self._response(self._boundary + count),
         )
-        errors = np.linalg.norm(response - exact, axis=1) / (np.linalg.norm(exact, axis=1) + 1e-300)
-        worst = self._rates[errors.max(axis=1).argmax()] / (2 * np.pi)
-        energy_error = np.max(abs(energy - exact_energy) / (exact_energy + 1e-300))
+        sizes = np.linalg.norm([response - exact, exact], axis=2).max(axis=2)
+        errors = sizes[0] / (sizes[1] + 1e-300)
+        worst = self._rates[errors.argmax()] / (2 * np.pi)
+        energy_error = abs(energy - exact_energy).max() / (exact_energy.max() + 1e-300)
         criteria, note = self._criteria, f"worst at {worst:.5g} Hz"
         return Report(
             (
@@ -186,14 +185,14 @@ class _Judge:
             )
         )
 
-    def _free_modes(self, size: int) -> tuple[Dense, Dense]:
+    def _free_modes(self, size: int) -> tuple[Modes, Modes]:
         stiffness, mass = (matrix[:size, :size] for matrix in self._matrices)
-        values, shapes = split_modes(stiffness, mass, self._rigid[:size])[1]
-        return values, self._ports[:, :size] @ shapes
+        return split_modes(stiffness, mass, self._rigid[:size])[:2]
 
     def _response(self, size: int) -> tuple[Dense, Dense]:
         """The elastic receptances at each frequency, and each load's strain energy over them."""
-        values, ports = self._free_modes(size)
+        values, shapes = self._free_modes(size)[1]
+        ports = self._ports[:, :size] @ shapes
         natural, rates = np.sqrt(abs(values)), self._rates[:, None]
         damping = np.maximum(self._damping.coefficients(natural), 2 * _LEAST_RATIO * natural)
         gains = 1 / (values - rates**2 + 1j * rates * damping)

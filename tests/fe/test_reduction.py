@@ -76,6 +76,13 @@ def test_normal_modes_have_the_full_models_frequencies(kind):
     assert reduced.labels[4:8] == ("ry", "rz", "mode1", "mode2")
 
 
+def test_no_repeated_frequency_of_a_cube_is_missed():
+    cube = fe.solid(fe.Mesh.box((1, 1, 1), (5, 5, 5)), **STEEL)
+    exact = hertz(cube.stiffness.toarray(), cube.mass.toarray())
+    for count in (8, 30, 42, 43):
+        np.testing.assert_allclose(cube.frequencies(count)[6:], exact[6:count])
+
+
 def test_every_coordinate_is_labelled():
     reduced = fe.craig_bampton(block(), {"a": "start", "b": fe.Interface([72, 74], "nodes")}, 1)
     assert " ".join(reduced.labels) == (
@@ -110,6 +117,15 @@ def test_massless_rotations_keep_the_statics_and_add_no_frequencies():
     moment = np.eye(12)[11] - np.eye(12)[5]
     bend = (moment @ ports) ** 2 @ (1 / whole.elastic_modes.eigenvalues)
     assert bend == pytest.approx(0.3 / (MODULUS * 0.008**4 / 12))
+
+
+def test_six_rows_to_a_node_may_include_rotations_that_nothing_uses():
+    spread = sparse.kron(sparse.eye_array(len(block().nodes)), np.eye(6, 3))
+    matrices = (spread @ matrix @ spread.T for matrix in (block().stiffness, block().mass))
+    padded = fe.craig_bampton(fe.Structure(*matrices, block().mesh), ENDS, 4)
+    np.testing.assert_allclose(
+        padded.frequencies[6:], fe.craig_bampton(block(), ENDS, 4).frequencies[6:]
+    )
 
 
 def test_cholmod_agrees_with_the_band_and_its_absence_is_explained(monkeypatch):
@@ -163,11 +179,14 @@ def test_reported_response_error_is_that_against_a_direct_solution():
 
     full = full_model(structure, "rigid")
     own = reduced.stiffness, reduced.mass, reduced.interface_motion, reduced.rigid_motion
-    scale = np.diag(elastic(*full, 0)) ** -0.5
+    _, mass, ports, rigid = full
+    as_a_mass = ports @ rigid @ np.linalg.solve(rigid.T @ mass @ rigid, rigid.T @ ports.T)
+    scale = np.diag(elastic(*full, 0) + as_a_mass / (2 * np.pi * 800) ** 2) ** -0.5
     error = 0
     for s in 2j * np.pi * np.linspace(0, 800, 12):
         exact, found = (elastic(*model, s) * np.outer(scale, scale) for model in (full, own))
-        error = max(error, *np.linalg.norm(found - exact, axis=0) / np.linalg.norm(exact, axis=0))
+        difference, size = np.linalg.norm([found - exact, exact], axis=1).max(axis=1)
+        error = max(error, difference / size)
     assert reduced.truncation["frequency response"].value == pytest.approx(error, rel=1e-4)
 
 
@@ -193,6 +212,8 @@ def test_auto_warns_if_the_effective_mass_is_out_of_reach():
 def test_validation_passes_a_good_reduction_and_fails_a_poor_one():
     good, poor = (fe.craig_bampton(block(0), ENDS, n, excitation=6000) for n in (30, 0))
     assert mb.validate_reduction(block(0), good).ok
+    without_axial_modes = fe.craig_bampton(beam(length=3), {"start": 0, "end": 1}, 10)
+    assert mb.validate_reduction(beam(length=3), without_axial_modes).ok
     failed = [c.name for c in mb.validate_reduction(block(0), poor).checks if not c.ok]
     assert "interface acceleration" in failed
     assert not {"full model", "six rigid modes", "force balance"} & set(failed)
@@ -213,7 +234,10 @@ def test_slow_benchmark_pulse_gives_the_static_deflection():
         @ free
         @ np.linalg.solve(free.T @ stiffness @ free, free.T @ ports.T @ case.loads[top])
     )
-    np.testing.assert_allclose(case.full[0, top] * case.weights, static * case.weights, atol=1e-3)
+    expected = static * case.weights
+    np.testing.assert_allclose(
+        case.full[0, top] * case.weights, expected, atol=1e-3 * abs(expected).max()
+    )
 
 
 def hinged():
