@@ -1,12 +1,15 @@
 import gc
+import os
 
 import jax
 import matplotlib
 import pytest
 
+from c_tools import STRICT
 from jaxmbd.kernel import machine
 
 matplotlib.use("agg")
+os.environ["CFLAGS"] = STRICT  # for FMUs: every warning, and no time spent on optimising
 # Nearly all of the suite's time is compilation, and what runs on XLA here is short.
 jax.config.update("jax_disable_most_optimizations", True)
 
@@ -14,8 +17,9 @@ jax.config.update("jax_disable_most_optimizations", True)
 jax.config.update("jax_traceback_in_locations_limit", 0)
 # These compile much and run little. The kernel rounds alike at any level; the rest use its own.
 COMPILE_BOUND = """
-    benchmarks contact continuation contract derivatives failures film_and_wear friction_laws
-    ideal_joints large_models rods loose_joints manual normal_laws parts reports spatial statics
+    benchmarks contact continuation contract derivatives export_adams export_fmu export_matching
+    failures film_and_wear flexible_body friction_laws ideal_joints large_models loose_joints manual
+    normal_laws parts reports rods spatial statics
     flexible_body
 """
 LONG_RUNS = "README example_recovers fitting.md million network_friction preload sweeps.md"
