@@ -8,6 +8,7 @@ import os
 
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
+import importlib
 import itertools
 import resource
 import sys
@@ -33,10 +34,9 @@ def cpu_seconds(function):
 
 
 def exudyn_model(structure):
+    importlib.import_module("exudyn_peer")  # first, since it chooses Exudyn's fast build
     from exudyn.FEM import FEMinterface
     from scipy.sparse import csr_matrix
-
-    import exudyn_peer  # noqa: F401  (it chooses Exudyn's fast build)
 
     fem = FEMinterface()
     fem.nodes = {"Position": structure.nodes}
@@ -53,10 +53,11 @@ def compare_reduction(name, rounds):
         "Exudyn": lambda: fem.ComputeHurtyCraigBamptonModes(faces, MODES),
     }
     best = interleaved({who: lambda f=f: cpu_seconds(f) for who, f in calls.items()}, rounds)
+    ours, theirs = best.values()
     difference = abs(np.sqrt(np.diag(found[0].stiffness)[12:] / np.sort(fem.eigenValues)) - 1).max()
     print(
-        f"{name}, {len(structure.dofs)} DOF: {best['jaxmbd']:.2f} s, Exudyn {best['Exudyn']:.2f} s, "
-        f"{best['Exudyn'] / best['jaxmbd']:.1f} times; frequencies agree to {difference:.0e}"
+        f"{name}, {len(structure.dofs)} DOF: {ours:.2f} s, Exudyn {theirs:.2f} s, "
+        f"{theirs / ours:.1f} times; frequencies agree to {difference:.0e}"
     )
 
 

@@ -20,7 +20,6 @@ COMPILE_BOUND = """
     benchmarks contact continuation contract derivatives export_adams export_fmu export_matching
     failures film_and_wear flexible_body friction_laws ideal_joints large_models loose_joints manual
     normal_laws parts reports rods spatial statics
-    flexible_body
 """
 LONG_RUNS = "README example_recovers fitting.md million network_friction preload sweeps.md"
 

@@ -134,6 +134,17 @@ def test_stiffness_and_damping_have_gradients():
         np.testing.assert_allclose(slopes[path] * model[path], (up - down) / 0.002, rtol=2e-3)
 
 
+def test_strain_energy_of_a_stiff_body_falls_with_its_stiffness_in_a_sweep():
+    grid = mb.sweep(
+        slider_crank(),
+        {"rod.stiffness_scale": [1e3, 1e4]},
+        times=TIMES[:21],
+        measure=lambda run: {"energy": run["rod.strain_energy"][-1]},
+    )
+    softer, stiffer = grid["energy"].values
+    assert softer == pytest.approx(10 * stiffer, rel=0.01)
+
+
 @cache
 def tumbler():
     """Soft and lopsided, so that every coupling term counts."""
