@@ -163,6 +163,10 @@ class Body(Solid):
     def radius(self, space: Space) -> Array:
         """How far the body, or the mesh that it is in, reaches from its centre."""
 
+    def resistance(self, space: Space) -> np.ndarray:
+        """For each velocity coordinate, how much it resists a shift back on to the constraints."""
+        return np.ones(len(self.is_angular(space)))
+
     def lever(self, space: Space) -> Array:
         """The length that turns its angles into distances."""
         return self.radius(space)

@@ -170,6 +170,11 @@ class FlexibleBody(Placement, Body):
     def is_angular(self, space: Space) -> list[bool]:
         return self.stiffened(space).is_angular(space) + [False] * len(self._terms(space).rates)
 
+    def resistance(self, space: Space) -> np.ndarray:
+        """A shift that strained the body would make it ring, and the steps would follow that."""
+        frame = self.stiffened(space).resistance(space)
+        return np.r_[frame, np.full(len(self._terms(space).rates), 2.0**20)]
+
     def radius(self, space: Space) -> Array:
         return self.stiffened(space).radius(space)
 

@@ -17,10 +17,11 @@ from jaxmbd.solve.stillness import highest_frequency
 from jaxmbd.solve.touch_down import Approach
 from jaxmbd.system.equations import System
 from jaxmbd.system.layout import Motion, Rates
+from jaxmbd.system.twin import is_rigid
 
 # Step sizes as shares of the whole run.
 _FIRST, _LONGEST, _LEAST_STILL = 1e-5, 1e-2, 1e-6
-_LEAST_STILL_OF_MESH = 1e-4  # its highest frequencies belong to the mesh, not to the body
+_LEAST_STILL_IF_FLEXIBLE = 1e-4  # such a body's highest frequencies are of no interest
 _AIM = 0.2  # the share of the allowed error that the next step is sized for
 _BEND_AIM = 0.6  # likewise for the loads
 _MOST_HALVINGS, _RUNGS_PER_DOUBLING = 4, 4
@@ -139,7 +140,7 @@ class ErrorControl(NamedTuple):
     def begin(self, motion: Motion) -> _ControlledPace:
         orders, tolerance = self.settings.method.orders, jnp.asarray(self.settings.tolerance)
         phase = jnp.exp(jnp.log(10 * tolerance) / (orders[-1] + 1))  # that one step may cover
-        least = _LEAST_STILL_OF_MESH if self.system.model.has_mesh else _LEAST_STILL
+        least = _LEAST_STILL if is_rigid(self.system.model) else _LEAST_STILL_IF_FLEXIBLE
         still_step = phase / highest_frequency(self.system, motion, self.scales)
         still_step = jnp.minimum(jnp.fmax(still_step, least * self.duration), self._longest)
         return _ControlledPace(

@@ -45,7 +45,7 @@ class Scales(NamedTuple):
             size,
             jnp.minimum(size, jnp.min(tightest)),
             levers,
-            jnp.where(system.is_angular, inertias, 1.0),
+            jnp.where(system.is_angular, inertias, 1.0) * _resistances(system),
             law_states,
             jnp.minimum(plays, size / 100),
             depth_limits,
@@ -71,6 +71,11 @@ def _largest_radius(system: System) -> Array:
 
 def _tightest_play(system: System) -> Array:
     return jnp.min(join([np.inf, *(part.play() for part in system.model.connections.values())]))
+
+
+@summed(to=VELOCITIES, over=Role.NODE)
+def _resistances(system: System) -> Array:
+    return join([body.resistance(system.model.space) for body in system.model.bodies.values()])
 
 
 @summed(to=VELOCITIES, over=Role.NODE)
