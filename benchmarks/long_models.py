@@ -43,16 +43,16 @@ def chain_row(links, spatial):
         1000 if links < 1000 else 200,
     )
     run = functools.partial(mb.simulate, model, [0, STEP * steps], step=STEP)
-    first, ours, ratios = seconds(run), np.inf, []
+    first, ours, peer_times = seconds(run), np.inf, []
     for newton in peers.NEWTON_TOLERANCES:
         peer = peers.exudyn_chain(links, spatial=spatial, newton=newton, steps=steps)
         ours = min(ours, seconds(run, repeats=5) / steps)
-        ratios.append(peer.seconds)
+        peer_times.append(peer.seconds)
     end = f"link9.{'b' if spatial else 'end'}"
     apart = np.hypot(run()[f"{end}.x"][-1] - peer.point[0], run()[f"{end}.y"][-1] - peer.point[1])
     return (
         f"| {'spatial' if spatial else 'planar'}, {links} | {ours * 1e6:.3g} µs | "
-        f"{' | '.join(f'{theirs / ours:.2g}x' for theirs in ratios)} | {first:.1f} s | {apart:.0e} m |"
+        f"{peer_times[0] / ours:.2g}x | {peer_times[1] / ours:.2g}x | {first:.1f} s | {apart:.0e} m |"
     )
 
 

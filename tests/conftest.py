@@ -1,4 +1,5 @@
 import gc
+import itertools
 import os
 
 import jax
@@ -21,6 +22,7 @@ COMPILE_BOUND = """
     failures film_and_wear flexible_body friction_laws ideal_joints large_models loose_joints manual
     normal_laws parts pictures reports rods spatial statics
 """
+_files_done = itertools.count(1)
 LONG_RUNS = "README example_recovers fitting.md million network_friction preload sweeps.md"
 
 
@@ -39,8 +41,9 @@ def spare_cached_kernels_from_collection():
 
 @pytest.fixture(autouse=True, scope="module")
 def release_kernels():
-    """Kept to the end, they would take gigabytes."""
+    """Kept to the end, they would take many gigabytes. Neighbouring files share much of a trace."""
     yield
-    jax.clear_caches()
-    gc.unfreeze()
-    gc.collect()
+    if next(_files_done) % 8 == 0:
+        jax.clear_caches()
+        gc.unfreeze()
+        gc.collect()

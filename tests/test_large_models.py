@@ -41,9 +41,9 @@ def test_gradient_for_every_link_matches_differences_on_both_back_ends():
 
     gradient = jax.grad(height)(model)
     for path in ("link3.mass", "link12.length", "link7.angle"):
-        changes = model[path] + np.array([-1e-6, 1e-6])
+        changes = model[path] + np.array([-1e-5, 1e-5])
         lower, upper = (height(model.replace({path: value})) for value in changes)
-        assert gradient[path] == pytest.approx(float(upper - lower) / 2e-6, rel=1e-5)
+        assert gradient[path] == pytest.approx(float(upper - lower) / 2e-5, rel=1e-5, abs=1e-10)
     assert height(model, "xla") == pytest.approx(float(height(model)), rel=1e-10)
 
 

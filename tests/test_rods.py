@@ -131,15 +131,29 @@ def test_first_frequency_vanishes_at_the_euler_load():
     assert load * (1 - load / EA) == pytest.approx(EULER_LOAD, rel=2e-5)  # it has shortened
 
 
-def test_rest_position_and_frequencies_have_derivatives_and_batch():
-    def results(stiffness):
-        model = cantilever((0, 0.5), nodes=64).replace({"rod.bending_stiffness": stiffness})
-        return jnp.stack(
-            [mb.equilibrium(model)["rod.end.y"], mb.modes(model, count=2).frequencies[1]]
-        )
+def test_rest_position_has_gradients_in_a_batch():
+    def tip(numbers):
+        changes = {"rod.bending_stiffness": numbers[0], "rod.length": numbers[1]}
+        return mb.equilibrium(falling().replace(changes | {"gravity": (0, -1e-3)}))["rod.end.y"]
 
-    lower, upper = jax.vmap(results)(EI + np.array([-1e-5, 1e-5]))
-    np.testing.assert_allclose(jax.jacrev(results)(EI), (upper - lower) / 2e-5, rtol=1e-6)
+    numbers = np.array([[0.5, 1.0], [2.0, 1.5]])
+    sags = -1e-3 * DENSITY * numbers[:, 1] ** 4 / (8 * numbers[:, 0])
+    np.testing.assert_allclose(
+        jax.vmap(jax.grad(tip))(numbers), sags[:, None] * [-1, 4] / numbers, rtol=1e-5
+    )
+
+
+def test_frequency_grows_with_the_root_of_the_stiffness():
+    model = cantilever()
+    rest = mb.equilibrium(model)
+
+    def frequency(stiffness):
+        return mb.modes(
+            model.replace({"rod.bending_stiffness": stiffness}), at=rest, count=2
+        ).frequencies[1]
+
+    value, slope = jax.jvp(frequency, (EI,), (1.0,))
+    assert slope == pytest.approx(float(value) / (2 * EI), rel=1e-6)
 
 
 def bend():

@@ -65,6 +65,9 @@ def check_markers(markers: object) -> None:
 class Solid(Component):
     """A part with coordinates of its own: a `Body`, or a `Mesh` of them."""
 
+    # Signals that pass 1 where its equations stop holding, each with words for the warning.
+    cautions: ClassVar[Mapping[str, str]] = {}
+
     @abc.abstractmethod
     def marker_names(self) -> Iterable[str]: ...
 

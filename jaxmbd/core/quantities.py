@@ -171,7 +171,9 @@ class Check(NamedTuple):
         if (value := children(self.owner)[field]) is None:
             return "missing"
         value = np.asarray(value)
-        text = np.array2string(value, separator=", ", formatter={"all": "{:g}".format}, threshold=9)
+        text = np.array2string(
+            value, separator=", ", formatter={"all": "{:g}".format}, threshold=9, legacy=False
+        )
         declaration = declared(self.owner).get(field)
         return " ".join(f"{text} {declaration.unit if declaration else ''}".split())
 

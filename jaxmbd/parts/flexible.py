@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -52,6 +52,11 @@ class FlexibleBody(Placement, Body):
     velocity: Any = quantity("m/s", shapes=vector, default=None, kw_only=True)
     angular_velocity: Any = quantity("rad/s", shapes=axial_vector, default=None, kw_only=True)
     markers: dict[str, Marker] = dataclasses.field(default_factory=dict, kw_only=True)
+
+    cautions: ClassVar[Mapping[str, str]] = {
+        "spin_ratio": "turns {:.2g} times too fast for a linear body, which lacks centrifugal "
+        "stiffening. Its bending may be overstated; a Rod has no such limit."
+    }
 
     def __post_init__(self) -> None:
         if not isinstance(self.reduced, ReducedModel):

@@ -1,6 +1,6 @@
 """The rest position of a large model, by Newton's method with the loads applied in steps.
 
-The imbalance at the start, open joints included, is let in by shares. A step counts only if the
+The loads, and any imbalance or open joint at the start, are let in by shares. A step counts only if the
 model is stable throughout and the tangents at both of its ends predict it, so it cannot leap over a
 limit point. A mechanism that nothing holds at first cannot be loaded gradually. It takes the whole
 load, tied to its last position by springs that soften from step to step.
@@ -71,8 +71,9 @@ def _firming(system: System, motion: Motion, imbalance: Array) -> tuple[Array, A
 
 def _follow_loads(rest: Rest, may_be_unstable: Array) -> _Search:
     system, scales, start = rest.system, Scales.of(rest.system), rest.motion()
-    initial, still = _imbalance(system, start), start.velocity
-    firm, least = _firming(system, start, initial)
+    initial, still = _imbalance(system.partly_loaded(0.0), start), start.velocity
+    whole = _imbalance(system, start)
+    firm, least = _firming(system, start, whole)
     spans = jnp.where(system.is_angular, scales.size, 1.0)
     extent = scales.size * len(system.model.bodies)
 
@@ -81,12 +82,19 @@ def _follow_loads(rest: Rest, may_be_unstable: Array) -> _Search:
 
     def iterate(search: _Search) -> _Search:
         pace, trial, is_first = search.pace, search.trial, search.corrections == 0
-        share, stiffness = pace.share + pace.stride, Stiffness(system, trial)
+        share, stiffness = (
+            pace.share + pace.stride,
+            Stiffness(system.partly_loaded(pace.share + pace.stride), trial),
+        )
         factors = stiffness.factors(least + pace.tie, least, search.last_step)
         pull = jnp.pad(
             pace.tie * system.momentum(trial.position, search.offset), (0, len(trial.multipliers))
         )
-        newton = factors.solve((1 - share) * initial - _imbalance(system, trial) - pull)
+
+        def shortfall(share: Array) -> Array:
+            return (1 - share) * initial - _imbalance(system.partly_loaded(share), trial)
+
+        newton = factors.solve(shortfall(share) - pull)
         step, change = split(newton, [len(still), len(trial.multipliers)])
         offset, predicted = search.offset + step, jnp.where(is_first, step, search.predicted)
 
@@ -101,7 +109,7 @@ def _follow_loads(rest: Rest, may_be_unstable: Array) -> _Search:
         is_at_rest = pace.is_tied & is_exact & (search.corrections <= 1)
 
         def is_foreseen() -> Array:
-            tangent = factors.solve(-pace.stride * initial)[: len(still)]
+            tangent = factors.solve(jax.jvp(shortfall, (share,), (pace.stride,))[1])[: len(still)]
             return reach(offset - tangent) <= _MAX_MISS * moved
 
         is_long = moved > _SHORT * scales.size
@@ -166,7 +174,7 @@ def _follow_loads(rest: Rest, may_be_unstable: Array) -> _Search:
         zero,
         none,
         none,
-        jnp.all(jnp.isfinite(initial)),
+        jnp.all(jnp.isfinite(whole)),
         ~yes,
     )
     return lax.while_loop(lambda search: search.is_running, iterate, search)

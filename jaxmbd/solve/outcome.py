@@ -1,13 +1,16 @@
 """What runs and states have in common: a status, and signals by name."""
 
 import abc
+import warnings
 from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxmbd.core.errors import ModelError
+from jaxmbd.core.protocols import Solid
 from jaxmbd.core.vectors import Array
 from jaxmbd.solve.status import Ending, Names, Status
 from jaxmbd.system.equations import System
@@ -66,6 +69,14 @@ class Outcome(eqx.Module):
         if int(self._ending.fault.status) != Status.OK:
             self.model.validate()  # gives the numbers, which the status does not carry
             raise self._names.error(self._ending)
+
+
+def warn_of_limits(outcome: Outcome) -> None:
+    """Of any body that was taken beyond what its equations hold for."""
+    for name, part in outcome.model.outlines.items():
+        for signal, words in part.cautions.items() if isinstance(part, Solid) else ():
+            if (worst := np.max(np.asarray(outcome[f"{name}.{signal}"]))) > 1:
+                warnings.warn(f"{name} {words.format(worst)}", stacklevel=3)
 
 
 def signal_or_nan(system: System, motion: Motion, time: Array, name: str) -> Array:

@@ -12,6 +12,7 @@ from jaxmbd.core.vectors import Scalar
 from jaxmbd.kernel.program import Backend
 from jaxmbd.kernel.tracing import is_plain_call
 from jaxmbd.solve.methods import Method
+from jaxmbd.solve.outcome import warn_of_limits
 from jaxmbd.solve.request import START_RULE, TIMES_RULE, Request, plan, starts_on_time
 from jaxmbd.solve.run import Run
 from jaxmbd.solve.settings import Baumgarte, Settings
@@ -74,6 +75,7 @@ def simulate(
     run = Run(request, planned.course.run(), planned.names, planned.course.backend)
     if throw and is_plain_call():
         run.raise_if_failed()
+        warn_of_limits(run)
     return run
 
 

@@ -60,6 +60,7 @@ class System(eqx.Module):
     layout: Layout = eqx.field(static=True)
     patches: tuple[Patch, ...] = ()
     twin: "System | None" = None  # with rigid bodies for the flexible ones, if there are any
+    source_share: Array | None = None  # of the loads from outside, if not all
     is_weightless: bool = eqx.field(static=True, default=False)  # its bodies have no forces
 
     @classmethod
@@ -154,6 +155,16 @@ class System(eqx.Module):
                 self.model, {"contents": self.model.contents | parts}
             )
         return paths.with_children(self, changes)
+
+    def partly_loaded(self, share: Any) -> "System":
+        """Of a large system: with a `share` of the loads that come from outside."""
+
+        def of(patch: Patch) -> Patch:
+            shares = jnp.full(len(patch.systems.start_time), share)
+            return Patch(paths.with_children(patch.systems, {"source_share": shares}), patch.places)
+
+        patches = [of(p) if p.places.role == Role.JOINT else p for p in self.patches]
+        return paths.with_children(self, {"patches": tuple(patches)})
 
     def about_connection(self, name: str, motion: Motion) -> tuple["System", Motion, str]:
         """A small system that holds the connection, its motion, and the name in there."""
@@ -425,6 +436,10 @@ class System(eqx.Module):
                         latches[name],
                         reactions[name],
                     )
+                )
+            if part.is_source and (share := self.source_share) is not None:
+                response = response._replace(
+                    force=share * response.force, torque=share * response.torque
                 )
             signals = {**response.signals, **part.reaction_signals(reactions[name])}
             responses[name] = response._replace(signals=signals)

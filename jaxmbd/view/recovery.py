@@ -1,7 +1,6 @@
 """Displacement and stress on the mesh of a flexible body, from a run's modal coordinates."""
 
 import os
-import warnings
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -46,12 +45,6 @@ class Recovery:
         self.times = np.atleast_1d(result.times if isinstance(result, Run) else result.time)
         self._modal = self._signal("modal")
         self._shapes = node_shapes(body.reduced, self._space)
-        if (spin := self._signal("spin_ratio").max()) > 1:
-            warnings.warn(
-                f"{name} turns {spin:.2g} times too fast for a linear body, which lacks "
-                "centrifugal stiffening. Its bending may be overstated.",
-                stacklevel=3,
-            )
 
     def displacement(self, index: int = -1) -> Dense:
         """The deformation alone, in the mesh's axes."""

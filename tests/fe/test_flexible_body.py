@@ -162,12 +162,12 @@ def tumbling():
         velocity=(1, 2, 3),
         angular_velocity=(40, 25, -30),
     )
-    return mb.simulate(mb.Model.spatial(body=body), np.arange(2001) * 5e-5, tolerance=1e-10)
+    with pytest.warns(UserWarning, match="body turns .* too fast for a linear body"):
+        return mb.simulate(mb.Model.spatial(body=body), np.arange(2001) * 5e-5, tolerance=1e-10)
 
 
 def test_free_spinning_body_keeps_the_momentum_and_energy_of_its_nodes():
-    with pytest.warns(UserWarning, match="too fast for a linear body"):
-        fields = mb.recover(tumbling(), "body")
+    fields = mb.recover(tumbling(), "body")
     structure, totals, strains = block(0), [], []
     for index in range(2, 2000, 100):
         near = np.array([fields.positions(index + k) for k in range(-2, 3)])
@@ -209,8 +209,7 @@ def test_inertial_force_is_that_of_the_nodes_accelerations(seed):
 
 
 def test_paraview_files_hold_the_moved_mesh_whatever_their_name(tmp_path):
-    with pytest.warns(UserWarning, match="too fast"):
-        fields = mb.recover(tumbling(), "body")
+    fields = mb.recover(tumbling(), "body")
     fields.write(tmp_path / "a&b <1>.pvd", every=1000)
     frames = ElementTree.parse(tmp_path / "a&b <1>.pvd").findall("Collection/DataSet")
     assert [float(frame.get("timestep")) for frame in frames] == [0, 0.05, 0.1]

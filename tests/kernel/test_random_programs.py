@@ -1,6 +1,7 @@
 """Random programs with nested control flow, run natively and checked against XLA."""
 
 import random
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ import pytest
 from jax import lax
 from kernel_tools import assert_native_equals_xla
 
+HALF = sys.version_info.minor % 2  # two Pythons, with different JAX versions, share the seeds
 SIZE = 4
 # Each keeps its values near 1, however often it is applied.
 ARITHMETIC = [
@@ -78,13 +80,13 @@ def random_batches(seed):
     return np.random.default_rng(seed).normal(size=(2, 13, SIZE))
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(24)[HALF::2])
 def test_random_program_matches_xla(seed):
     function = random_function(random.Random(seed), depth=2, reversible=False)
     assert_native_equals_xla(function, *random_batches(seed), nudge=1e-14)
 
 
-@pytest.mark.parametrize("seed", range(100, 112))
+@pytest.mark.parametrize("seed", range(100, 112)[HALF::2])
 @pytest.mark.parametrize("transform", [jax.jacfwd, jax.jacrev])
 def test_derivative_of_random_program_matches_xla(seed, transform):
     function = random_function(random.Random(seed), depth=1, reversible=True)

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from jaxmbd.core.errors import ModelError, blamed_on
+from jaxmbd.core.extras import needing
 from jaxmbd.fe.checks import Sparse
 from jaxmbd.fe.mesh import Mesh
 from jaxmbd.fe.readers.tables import Source, check_last_number, reading
@@ -34,10 +35,8 @@ def read_nastran(
             only the frequencies can be found.
         stiffness, mass: The matrices' names, if they are not usual ones such as KXX or KAAX.
     """
-    try:
+    with needing("pyyeti", "Nastran files"):
         from pyyeti.nastran import bulk, op4
-    except ImportError as error:
-        raise ImportError("Nastran files need pyyeti. Add it with: pip install pyyeti") from error
 
     with open(matrices, "rb") as file:
         start = file.read(1_000_000)
