@@ -52,7 +52,8 @@ def chain_row(links, spatial):
     apart = np.hypot(run()[f"{end}.x"][-1] - peer.point[0], run()[f"{end}.y"][-1] - peer.point[1])
     return (
         f"| {'spatial' if spatial else 'planar'}, {links} | {ours * 1e6:.3g} µs | "
-        f"{peer_times[0] / ours:.2g}x | {peer_times[1] / ours:.2g}x | {first:.1f} s | {apart:.0e} m |"
+        f"{peer_times[0] / ours:.2g}x | {peer_times[1] / ours:.2g}x | "
+        f"{first:.1f} s | {apart:.0e} m |"
     )
 
 

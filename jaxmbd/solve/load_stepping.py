@@ -1,9 +1,9 @@
 """The rest position of a large model, by Newton's method with the loads applied in steps.
 
-The loads, and any imbalance or open joint at the start, are let in by shares. A step counts only if the
-model is stable throughout and the tangents at both of its ends predict it, so it cannot leap over a
-limit point. A mechanism that nothing holds at first cannot be loaded gradually. It takes the whole
-load, tied to its last position by springs that soften from step to step.
+The loads, and any imbalance or open joint at the start, are let in by shares. A step counts only if
+the model is stable throughout and the tangents at both of its ends predict it, so it cannot leap
+over a limit point. A mechanism that nothing holds at first cannot be loaded gradually. It takes the
+whole load, tied to its last position by springs that soften from step to step.
 """
 
 from typing import Any, NamedTuple

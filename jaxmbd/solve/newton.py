@@ -159,6 +159,7 @@ class Accuracy(NamedTuple):
     law_scales: Array
     is_closed: Callable[[Array], Array]  # for the errors of the position constraints
     max_iterations: Scalar
+    trusts_rate: bool  # whether corrections that shrank far faster than `_FAST` will go on so
 
 
 def find_root(
@@ -193,8 +194,11 @@ def find_root(
             remainder = residual(value)
             correction = matrix.solve(remainder)
             size = matrix.squared_size(is_motion * correction)
+            is_small = size < allowed
+            if accuracy.trusts_rate:
+                is_small |= size * (size / last_size) < _FAST**2 * allowed
             converged = (
-                (size < allowed)
+                is_small
                 & jnp.all(jnp.abs(correction[: sizes.law_states]) <= law_allowed)
                 & jnp.all(accuracy.is_closed(remainder[sum(sizes[:-1]) :]))
             )

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmbd.core.vectors import Array, Scalar, join, split
+from jaxmbd.core.vectors import Array, join, split
 from jaxmbd.solve.methods import Formula, Loads
 from jaxmbd.solve.newton import (
     UNKNOWNS,
@@ -24,9 +24,17 @@ from jaxmbd.solve.newton import (
     find_root,
 )
 from jaxmbd.solve.scales import ROUNDING, Scales
-from jaxmbd.solve.settings import Baumgarte
+from jaxmbd.solve.settings import Baumgarte, Settings
 from jaxmbd.system.equations import System
-from jaxmbd.system.layout import LATCHES, LAW_STATES, POSITIONS, SHARED, VELOCITIES, Motion
+from jaxmbd.system.layout import (
+    CONTACTS,
+    LATCHES,
+    LAW_STATES,
+    POSITIONS,
+    SHARED,
+    VELOCITIES,
+    Motion,
+)
 from jaxmbd.system.patches import by_patch
 
 # A root may lie one clearance from the prediction, within these shares of the model's size.
@@ -122,11 +130,21 @@ class Step(NamedTuple):
         """About how far any point ends up from where the guess put it."""
         return self.size * scales.speed(self.unknowns(root - guess).kick)
 
-    def solve(self, guess: Array, scales: Scales, max_iterations: Scalar) -> Root:
+    def solve(self, guess: Array, scales: Scales, settings: Settings) -> Root:
         noise = scales.rounding(self.formula.position) / self.size
         noise += ROUNDING * scales.speed(self.formula.velocity)
         is_closed = functools.partial(scales.is_closed, share=_GAP)
-        accuracy = Accuracy(noise / scales.levers, scales.law_states, is_closed, max_iterations)
+        # It saves a large model one solve in three. A contact or a law's state can break the rate,
+        # and error control may ask for more than the bound on the root gives.
+        is_smooth = not self.system.layout.size(CONTACTS, LAW_STATES)
+        trusts_rate = bool(self.system.patches) and is_smooth and settings.step is not None
+        accuracy = Accuracy(
+            noise / scales.levers,
+            scales.law_states,
+            is_closed,
+            settings.max_iterations,
+            trusts_rate,
+        )
         root = find_root(self.system, self.residual, self.matrix, guess, accuracy)
         # Newton can wander off to a root that has nothing to do with the motion.
         surprise = self.surprise(root.value, guess, scales)

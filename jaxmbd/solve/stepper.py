@@ -72,7 +72,7 @@ class Stepper(NamedTuple):
         scheme, step = self._step(state, size, pace.order, redundancy)
         extrapolated = self._extrapolated(state, known, size)
         guess = step.leading_to(scheme.guess(extrapolated))
-        root = step.solve(guess, scales, self.settings.max_iterations)
+        root = step.solve(guess, scales, self.settings)
 
         surprise = step.surprise(root.value, guess, scales) / scales.size
         coasts, conditioning = known.conditioning.after(root.weakness, surprise)
