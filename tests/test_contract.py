@@ -10,7 +10,7 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 import jaxmbd as mb
-from jaxmbd.system.equations import System
+from jaxmbd.system.building import system_of
 from jaxmbd.system.layout import Motion
 from kernel.kernel_tools import assert_native_equals_xla
 from test_transforms import no_compilation
@@ -169,7 +169,7 @@ def random_motion(system, random):
 def test_native_equals_xla(group):
     model = model_of(group)
     system, motions = (
-        System.of(model, jnp.zeros(())),
+        system_of(model, jnp.zeros(())),
         mb.simulate(model, TIMES, tolerance=1e-10)._march.samples.motion,
     )
 
@@ -185,7 +185,7 @@ def test_native_equals_xla(group):
 @pytest.mark.parametrize("group", [*GROUPS][:3])
 def test_planar_equals_spatial(group):
     planar, spatial = (
-        System.of(model_of(group, space), jnp.zeros(())) for space in (None, "spatial")
+        system_of(model_of(group, space), jnp.zeros(())) for space in (None, "spatial")
     )
     flat = random_motion(planar, np.random.default_rng(0))
 

@@ -5,7 +5,7 @@ from scipy.optimize import brentq
 
 import jaxmbd as mb
 from jaxmbd.system import model as model_module
-from jaxmbd.system.equations import System
+from jaxmbd.system.building import system_of
 from jaxmbd.system.sparsity import plan_of
 from models import GRAVITY, four_bar
 
@@ -71,7 +71,7 @@ def test_patches_give_what_one_piece_gives(monkeypatch):
     model = mb.Model.planar(
         gravity=model["gravity"], ground=model["ground"], **{n: model[n] for n in model.names[::-1]}
     )
-    assert System.of(model, np.zeros(())).patches
+    assert system_of(model, np.zeros(())).patches
     for patched, expected in zip(results(), whole, strict=True):
         np.testing.assert_allclose(patched, expected, rtol=1e-3)
 
@@ -103,7 +103,7 @@ def test_closed_chain_hangs_as_its_forces_balance():
 )
 def test_elimination_grows_in_proportion(build):
     def products(links):
-        system = jax.eval_shape(System.of, build(links), np.zeros(()))
+        system = jax.eval_shape(system_of, build(links), np.zeros(()))
         patches = tuple(patch.places for patch in system.patches)
         return len(plan_of(system.layout, patches, ("velocities", "constraints"), True, 3).products)
 

@@ -10,7 +10,7 @@ import pytest
 import jaxmbd as mb
 from jaxmbd.core.units import signal_unit
 from jaxmbd.files.measurements import read_measurements
-from jaxmbd.system.equations import System
+from jaxmbd.system.building import system_of
 from jaxmbd.system.signals import signal_names
 from test_contract import model_of
 
@@ -88,7 +88,7 @@ def test_every_built_in_signal_has_a_unit():
     )
     names = []
     for model in (model_of("joints"), more, CUBE):
-        jax.eval_shape(lambda m: names.extend(signal_names(System.of(m, np.zeros(())))), model)
+        jax.eval_shape(lambda m: names.extend(signal_names(system_of(m, np.zeros(())))), model)
     assert not [name for name in names if signal_unit(name) is None]
 
 

@@ -12,6 +12,7 @@ from jaxmbd.kernel.program import natively
 from jaxmbd.solve.assembly import assemble
 from jaxmbd.solve.scales import Scales
 from jaxmbd.solve.simulate import simulate
+from jaxmbd.system.building import system_of
 from jaxmbd.system.equations import System
 from jaxmbd.system.layout import MOTION, Motion
 from jaxmbd.system.model import Model
@@ -37,7 +38,7 @@ def assembled_motion(model: Model) -> Motion:
 
 @jax.jit
 def _system(model: Model) -> System:
-    return System.of(model, jnp.zeros(()))
+    return system_of(model, jnp.zeros(()))
 
 
 @jax.jit

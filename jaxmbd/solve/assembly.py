@@ -6,7 +6,7 @@ Flexible bodies are assembled as their rigid twins, so that they start unstraine
 """
 
 import itertools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,10 @@ import numpy as np
 from jax import lax
 
 from jaxmbd.core.vectors import Array, dot, join, split
-from jaxmbd.solve.closing import MAX_ITERATIONS, closed_position, limited, open_by
+from jaxmbd.solve.closing import (
+    closed_by_priority,
+    closed_in_stages,
+)
 from jaxmbd.solve.elimination import solve_constrained
 from jaxmbd.solve.matrices import (
     Matrix,
@@ -39,8 +42,6 @@ from jaxmbd.system.layout import (
 )
 from jaxmbd.system.patches import by_patch, summed
 
-# A coordinate that moves under 1 % as far as the mechanism's free motion is no use for holding it.
-_POOR_HOLD = 1e-4
 _GAP = 1e-7
 _CONDITIONS = (CONSTRAINTS, LAUNCHES, STARTS)  # on the velocities, by priority
 _FRICTION_ITERATIONS = (
@@ -69,13 +70,6 @@ class Departure(NamedTuple):
     def spread(self, values: Array, size: int) -> Array:
         """`values` at the free coordinates, and zero at the others."""
         return dot(np.eye(size)[:, self.free], values)
-
-
-class _Search(NamedTuple):
-    shift: Array  # from the guess
-    is_held: Array  # which coordinates keep their guessed values
-    is_moving: Any
-    iterations: Any
 
 
 def assemble(
@@ -179,9 +173,9 @@ def assemble_position(
     if departure is not None and len(departure.free):
         guess = system.displaced(guess, departure.spread(departure.shift, len(scales.metric)))
     if system.patches:
-        position = closed_position(system, scales, guess, is_fresh, play)
+        position = closed_in_stages(system, scales, guess, is_fresh, play)
     else:
-        position, is_held = _closed_by_priority(system, scales, guess, is_fresh, play)
+        position, is_held = closed_by_priority(system, scales, guess, is_fresh, play)
 
     gaps = _gaps_at(system, position)
     if is_fresh and departure is None:
@@ -205,55 +199,6 @@ def _outside_bores(system: System, position: Array) -> Array:
         fits = dot(starts[name], starts[name]) <= part.play() ** 2
         misfits[name] = jnp.where(fits, 0.0, jnp.max(jnp.abs(starts[name]), initial=0))
     return system.by_part(misfits)
-
-
-def _closed_by_priority(
-    system: System, scales: Scales, guess: Array, is_fresh: bool, play: Any
-) -> tuple[Array, Array]:
-    is_angular = system.is_angular
-    metric = jnp.where(is_angular, scales.size**2, 1.0) * np.eye(len(is_angular))
-    frozen = lax.stop_gradient((system, guess, play))
-
-    def conditions(system: System, guess: Array, play: Any, shift: Array) -> Array:
-        return open_by(system, system.displaced(guess, shift), is_fresh, play)
-
-    @jax.jit
-    def linearised(shift: Array) -> tuple[Array, Array]:
-        return jax.jacfwd(lambda by: (conditions(*frozen, by),) * 2, has_aux=True)(shift)
-
-    def newton_step(jacobian: Array, errors: Array, shift: Array, is_held: Array) -> Array:
-        back = jnp.where(is_held, -shift, 0.0)
-        target = -errors - dot(jacobian, back)
-        return back + solve_constrained(metric, jacobian * ~is_held, 0 * shift, target)[0]
-
-    def iterate(search: _Search) -> _Search:
-        jacobian, errors = linearised(search.shift)
-        is_held = _free_coordinates(metric, jacobian, np.argsort(~is_angular, kind="stable"))
-        step = newton_step(jacobian, errors, search.shift, is_held)
-        share, is_moving = limited(step, system, scales)
-        return _Search(search.shift + share * step, is_held, is_moving, search.iterations + 1)
-
-    shift, is_held, *_ = lax.while_loop(
-        lambda search: search.is_moving & (search.iterations < MAX_ITERATIONS),
-        iterate,
-        _Search(jnp.zeros(len(metric)), jnp.zeros(len(metric), bool), True, 0),
-    )
-    # The iterations carry no derivative. One more step gives it, by the implicit function theorem.
-    errors = conditions(system, guess, play, shift)
-    last_step = newton_step(linearised(shift)[0], errors, shift, is_held)
-    return system.displaced(guess, shift + (last_step - lax.stop_gradient(last_step))), is_held
-
-
-def _free_coordinates(metric: Array, jacobian: Array, preference: np.ndarray) -> Array:
-    """One coordinate for each degree of freedom: hold each in turn if a push still moves it."""
-
-    def hold_if_free(is_held: Array, index: Any) -> tuple[Array, None]:
-        is_pushed = np.arange(len(metric)) == index
-        push, closed = dot(metric, is_pushed), jnp.zeros(len(jacobian))
-        motion, _ = solve_constrained(metric, jacobian * ~is_held, push, closed)
-        return is_held | (is_pushed & (motion > _POOR_HOLD)), None
-
-    return lax.scan(hold_if_free, jnp.zeros(len(metric), bool), preference)[0]
 
 
 def _fresh_velocity(

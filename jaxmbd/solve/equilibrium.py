@@ -17,7 +17,7 @@ from jaxmbd.solve.sinking import sunk_to_rest
 from jaxmbd.solve.state import State, check_model_and_start
 from jaxmbd.solve.status import Ending, Names, Status
 from jaxmbd.solve.validity import START_OK_RULE, validity
-from jaxmbd.system.equations import System
+from jaxmbd.system.building import system_of
 from jaxmbd.system.layout import VELOCITIES
 from jaxmbd.system.model import Model
 
@@ -55,7 +55,7 @@ def state_at_rest(
 
 @jax.jit
 def _equilibrium(model: Model, time: Array, start: State | None, may_be_unstable: Array) -> State:
-    system = System.of(model, time) if start is None else start.system_of(model, time)
+    system = system_of(model, time) if start is None else start.system_of(model, time)
     earlier = None if start is None else start.motion_in(system)
     rules, are_valid = validity(model, {START_OK_RULE: start.ok} if start else {})
     if system.patches and (model.has_mesh or system.layout.size(VELOCITIES) > MAX_DENSE):

@@ -18,6 +18,7 @@ from jaxmbd.solve.outcome import over_batch
 from jaxmbd.solve.rest import MAX_DENSE, Rest, eigenpairs
 from jaxmbd.solve.state import State, check_model_and_start
 from jaxmbd.solve.subspace import lowest_modes
+from jaxmbd.system.close_ups import about_frame
 from jaxmbd.system.model import Model
 
 _NEUTRAL = 1e-14  # a squared frequency below this share of the largest is rounding
@@ -152,8 +153,8 @@ def _frame_shapes(state: State, shapes: Array, frame: str) -> Any:
         motion = state._motion
 
         def of_mode(shape: Array) -> Array:
-            near, (position, velocity, *_), alias = system.about_frame(
-                frame, motion._replace(velocity=shape)
+            near, (position, velocity, *_), alias = about_frame(
+                system, frame, motion._replace(velocity=shape)
             )
             shift, turn = near.twists(position, velocity, [alias])[alias]
             return join([components(shift, space.translations), components(turn, space.rotations)])

@@ -13,6 +13,7 @@ from jaxmbd.core.errors import ModelError
 from jaxmbd.core.protocols import Solid
 from jaxmbd.core.vectors import Array
 from jaxmbd.solve.status import Ending, Names, Status
+from jaxmbd.system.building import system_of
 from jaxmbd.system.equations import System
 from jaxmbd.system.layout import Motion
 from jaxmbd.system.model import Model
@@ -46,7 +47,7 @@ class Outcome(eqx.Module):
         names: list[str] = []
 
         def list_names(model: Model) -> None:
-            names.extend(signal_names(System.of(model, jnp.zeros(()))))
+            names.extend(signal_names(system_of(model, jnp.zeros(()))))
 
         jax.eval_shape(over_batch(list_names, self.status.ndim), self.model)
         return names

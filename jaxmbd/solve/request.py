@@ -19,6 +19,7 @@ from jaxmbd.solve.state import State
 from jaxmbd.solve.status import Names
 from jaxmbd.solve.stepper import Stepper
 from jaxmbd.solve.validity import START_OK_RULE, validity
+from jaxmbd.system.building import system_of
 from jaxmbd.system.equations import System
 from jaxmbd.system.layout import PEAKS
 from jaxmbd.system.model import Model
@@ -56,7 +57,7 @@ class Request(eqx.Module):
 
     def system(self) -> System:
         if self.start is None:
-            return System.of(self.model, self.times[0])
+            return system_of(self.model, self.times[0])
         return self.start.system_of(self.model, self.times[0])
 
     def peak_names(self) -> list[str]:

@@ -16,6 +16,7 @@ from jaxmbd.solve.loop_state import Resumption
 from jaxmbd.solve.outcome import Outcome, over_batch, signal_or_nan
 from jaxmbd.solve.settings import Settings
 from jaxmbd.solve.status import Ending, Names
+from jaxmbd.system.building import system_of
 from jaxmbd.system.equations import System
 from jaxmbd.system.layout import Motion
 from jaxmbd.system.model import Model
@@ -62,11 +63,11 @@ class State(Outcome):
                 f"The state is of a {own[0]} model with the bodies {', '.join(self.model.bodies)}, "
                 f"but this is a {given[0]} model with {', '.join(model.bodies)}."
             )
-        return System.of(model, time, self._motion.position)
+        return system_of(model, time, self._motion.position)
 
     def motion_in(self, system: System) -> Motion:
         """Law states and latches go to the connections of the same names; others start afresh."""
-        own, motion = System.of(self.model, self.time), self._motion
+        own, motion = system_of(self.model, self.time), self._motion
 
         def carried(field: str, fresh: Array) -> Array:
             def spans(system: System) -> dict[str, range]:
@@ -125,7 +126,7 @@ def check_model_and_start(model: object, start: object) -> None:
 @jax.jit(static_argnames="name")
 def _signal(model: Model, time: Array, motion: Motion, name: str) -> Any:
     def of_state(model: Model, time: Array, motion: Motion) -> Array:
-        system = System.of(model, time, motion.position)
+        system = system_of(model, time, motion.position)
         return signal_or_nan(system, motion, jnp.zeros(()), name)
 
     return over_batch(of_state, time.ndim)(model, time, motion)

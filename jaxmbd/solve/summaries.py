@@ -11,7 +11,7 @@ from jaxmbd.core.protocols import Mesh
 from jaxmbd.core.quantities import is_traced
 from jaxmbd.core.units import signal_unit
 from jaxmbd.core.vectors import Array
-from jaxmbd.system.equations import System
+from jaxmbd.system.building import system_of
 from jaxmbd.system.layout import Motion
 from jaxmbd.system.model import Model
 from jaxmbd.system.signals import signal_values
@@ -79,4 +79,4 @@ def _verdict(outcome: Any) -> str:
 
 @jax.jit(static_argnames="names")
 def _signals(model: Model, time: Array, motion: Motion, names: tuple[str, ...]) -> list[Array]:
-    return signal_values(System.of(model, time, motion.position), motion, 0 * time, names)
+    return signal_values(system_of(model, time, motion.position), motion, 0 * time, names)

@@ -1,8 +1,7 @@
 """The equations of motion of a model, on flat arrays of coordinates."""
 
-import operator
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -10,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmbd.core import paths
-from jaxmbd.core.errors import ModelError, blamed_on
-from jaxmbd.core.frames import STILL, Offset, Pose, Twist
-from jaxmbd.core.protocols import Body, Clock, Instant, Marker, Response
+from jaxmbd.core.errors import blamed_on
+from jaxmbd.core.frames import Offset, Pose, Twist
+from jaxmbd.core.protocols import Clock, Instant, Marker, Response
 from jaxmbd.core.quantities import TimeSignal
 from jaxmbd.core.vectors import Array, dot, join, split
-from jaxmbd.system.cutting import ALONE, Role, alone, cut
+from jaxmbd.system.cutting import Role
 from jaxmbd.system.layout import (
     CONSTRAINTS,
     CONTACTS,
@@ -31,10 +30,7 @@ from jaxmbd.system.layout import (
     Motion,
 )
 from jaxmbd.system.model import GROUND, Model
-from jaxmbd.system.patches import Patch, Places, by_patch, combined, summed, tables_of
-from jaxmbd.system.twin import is_rigid, stiffened
-
-MAX_COORDINATES = 120_000
+from jaxmbd.system.patches import Patch, by_patch, summed
 
 
 class Residuals(NamedTuple):
@@ -62,79 +58,6 @@ class System(eqx.Module):
     twin: "System | None" = None  # with rigid bodies for the flexible ones, if there are any
     source_share: Array | None = None  # of the loads from outside, if not all
     is_weightless: bool = eqx.field(static=True, default=False)  # its bodies have no forces
-
-    @classmethod
-    def of(cls, model: Model, start_time: Array, resumed_at: Array | None = None) -> Self:
-        """`resumed_at` is the position that a continued run starts from."""
-        outlines, space = model.outlines, model.space
-        if (
-            count := sum(len(outlines[n].is_angular(space)) for n in model.bodies)
-        ) > MAX_COORDINATES:
-            raise ModelError(
-                f"The model has {count:,} coordinates, and the limit is {MAX_COORDINATES:,}. Each "
-                "body, and each node of a rod, has 3 in the plane and 6 in space."
-            )
-        build = cls._in_one_piece if model.is_small else cls._in_patches
-        system = build(model, start_time, resumed_at)
-        if resumed_at is not None or is_rigid(model):
-            return system
-        return paths.with_children(system, {"twin": cls.of(stiffened(model), start_time)})
-
-    @classmethod
-    def _in_one_piece(
-        cls, model: Model, start_time: Array, resumed_at: Array | None, is_weightless: bool = False
-    ) -> Self:
-        model = paths.with_children(model, {"contents": dict(model.contents)})
-        unplaced = cls(model, start_time, _layout_of_bodies(model))
-        offsets, placed = unplaced.offsets(unplaced.initial_position()), {}
-        for name, part in model.connections.items():
-            with blamed_on(name):
-                placed[name] = part.as_placed(offsets[name])
-        if resumed_at is not None:
-            offsets = unplaced.offsets(resumed_at)
-            placed = {name: part.as_continued(offsets[name]) for name, part in placed.items()}
-        clock, space = Clock(start_time, jnp.zeros(())), model.space
-        pairs = [(part, offsets[name]) for name, part in placed.items()]
-        held = [len(part.constraint_errors(offset, clock)) for part, offset in pairs]
-        speeds = [len(part.speed_errors(offset, STILL, clock)) for part, offset in pairs]
-        constraints = tuple(map(operator.add, held, speeds))
-        layout = unplaced.layout._replace(
-            launches=tuple(count * (not is_weightless) for count in unplaced.layout.launches),
-            constraints=constraints,
-            law_states=tuple(len(part.state_scales(space)) for part in placed.values()),
-            speed_constraints=tuple(speeds),
-            contacts=tuple(len(part.depths(offset)) for part, offset in pairs),
-            latches=tuple(len(part.latched(offset, STILL, None)) for part, offset in pairs),
-            starts=tuple(len(part.start_errors(offset)) for part, offset in pairs),
-            peaks=tuple(len(part.peak_signals) for part in placed.values()),
-            loads=tuple(
-                len(space.translations + space.rotations)
-                * (c.dissipates or (c.is_source and not n))
-                for c, n in zip(placed.values(), constraints, strict=True)
-            ),
-            parts=(1,) * len(model.names),
-        )
-        model = paths.with_children(model, {"contents": model.contents | placed})
-        return cls(model, start_time, layout, is_weightless=is_weightless)
-
-    @classmethod
-    def _in_patches(cls, model: Model, start_time: Array, resumed_at: Array | None) -> Self:
-        cuts = cut(model)
-
-        def stacked(piece: Any, positions: Array | None = None) -> Any:
-            def build(model: Model, position: Array | None) -> System:
-                return cls._in_one_piece(model, start_time, position, piece.role == Role.JOINT)
-
-            return jax.vmap(build, axis_size=len(piece.holds[0].nodes))(piece.models, positions)
-
-        stacks = [*map(stacked, cuts)]
-        layout, patches = combined(model, cuts, [stack.layout for stack in stacks]), []
-        for piece, stack in zip(cuts, stacks, strict=True):
-            tables = tables_of(model, layout, piece, stack.layout)
-            if resumed_at is not None and piece.role == Role.JOINT:
-                stack = stacked(piece, resumed_at[tables[POSITIONS]])
-            patches.append(Patch(stack, Places(piece, stack.layout, tables)))
-        return cls(model, start_time, layout, tuple(patches))
 
     @property
     def has_potential(self) -> bool:
@@ -165,34 +88,6 @@ class System(eqx.Module):
 
         patches = [of(p) if p.places.role == Role.JOINT else p for p in self.patches]
         return paths.with_children(self, {"patches": tuple(patches)})
-
-    def about_connection(self, name: str, motion: Motion) -> tuple["System", Motion, str]:
-        """A small system that holds the connection, its motion, and the name in there."""
-        for patch in self.patches:
-            if name in (names := patch.places.connections):
-                system, motion = patch.row(names.index(name), (MOTION,), motion)
-                return system, motion, names[0]
-        return self, motion, name
-
-    def about_frame(self, frame: str, motion: Motion) -> tuple["System", Motion, str]:
-        """Likewise for a body or a marker. Only the motion of the bodies is kept."""
-        owner, _, marker = frame.partition(".")
-        if not self.patches or owner == GROUND:
-            return self, motion, frame
-        body, space = self.model[owner], self.model.space
-        model = alone(body.around(marker or None, space), None, space)
-        system, nodes = (
-            System(model, self.start_time, _layout_of_bodies(model)),
-            body.nodes_around(marker or None),
-        )
-
-        def own(flat: Array, kind: str) -> Array:
-            size = system.layout.size(kind) // len(nodes)
-            first = self.span(owner, kind).start
-            return join([flat[first + node * size :][:size] for node in nodes])
-
-        moving = Motion._make([*map(own, motion[:3], MOTION[:3]), *motion[3:]])
-        return system, moving, ALONE + frame.removeprefix(owner)
 
     # Flat arrays and their pieces
 
@@ -504,20 +399,3 @@ class System(eqx.Module):
     def respond(self, motion: Motion, time: Array) -> dict[str, Response]:
         # Through a trace that is cached; whatever is not needed is dropped later.
         return dict(self._balance(motion, time, motion.multipliers)[1])
-
-
-def _layout_of_bodies(model: Model) -> Layout:
-    space, bodies = model.space, model.bodies.values()
-    rigid = len(space.translations) + len(space.rotation().parameters)
-    return Layout(
-        positions=tuple(len(body.initial_position(space)) for body in bodies),
-        velocities=tuple(len(body.is_angular(space)) for body in bodies),
-        launches=tuple(
-            len(body.initial_velocity_errors(STILL, space)) if body.has_initial_velocity() else 0
-            for body in bodies
-        ),
-        rigid_positions=tuple(
-            len(body.initial_position(space)) if type(body).unstrained is Body.unstrained else rigid
-            for body in bodies
-        ),
-    )

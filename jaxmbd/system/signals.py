@@ -13,6 +13,7 @@ from jaxmbd.core.frames import PLANAR, STILL, Space, Twist
 from jaxmbd.core.protocols import Clock, Response, Solid
 from jaxmbd.core.rotations import Rotation
 from jaxmbd.core.vectors import AXES, Array, dot, join, length
+from jaxmbd.system.close_ups import about_connection, about_frame
 from jaxmbd.system.cutting import Role
 from jaxmbd.system.equations import System
 from jaxmbd.system.layout import MOTION, PEAKS, SHARED, Motion
@@ -47,11 +48,11 @@ def signal_values(system: System, motion: Motion, time: Array, names: Sequence[s
     def value(name: str) -> Array:
         owner, _, quantity = str(name).rpartition(".")
         if owner in frames and quantity in readers:
-            return readers[quantity](_frame_motion(*system.about_frame(owner, motion)))
+            return readers[quantity](_frame_motion(*about_frame(system, owner, motion)))
         if owner in bodies and quantity in (own := _body_signals(system, motion, owner)):
             return own[quantity]
         if owner in connections:
-            near, moving, alias = system.about_connection(owner, motion)
+            near, moving, alias = about_connection(system, owner, motion)
             response = near.respond(moving, time)[alias]
             if quantity in response.signals:
                 return response.signals[quantity]
@@ -70,7 +71,7 @@ def signal_names(system: System) -> list[str]:
     own = {frame: [*_frame_readers(model.space)] for frame in model.frame_names()}
 
     def of_connection(name: str) -> Any:
-        near, moving, alias = system.about_connection(name, motion)
+        near, moving, alias = about_connection(system, name, motion)
         return near.respond(moving, jnp.zeros(()))[alias].signals
 
     alike = [patch.places.connections for patch in system.patches] or [

@@ -15,7 +15,7 @@ from jaxmbd.core.vectors import AXES, Array
 from jaxmbd.fe.checks import Dense
 from jaxmbd.parts.flexible import FlexibleBody
 from jaxmbd.solve.assembly import assemble_position
-from jaxmbd.system.equations import System
+from jaxmbd.system.building import system_of
 from jaxmbd.system.model import GROUND, Model
 
 
@@ -54,7 +54,7 @@ def poses_of(model: Model, positions: Any) -> Poses:
 
 @jax.jit(static_argnames="is_assembled")
 def _starting_position(model: Model, is_assembled: bool) -> tuple[Array, Array]:
-    system = System.of(model, jnp.zeros(()))
+    system = system_of(model, jnp.zeros(()))
     if not is_assembled:
         return system.initial_position(), jnp.zeros(1)
     position, gaps, _ = assemble_position(system.twin or system, None)
@@ -65,7 +65,7 @@ def _starting_position(model: Model, is_assembled: bool) -> tuple[Array, Array]:
 @functools.partial(jax.vmap, in_axes=(None, 0))
 def _by_stack(model: Model, position: Array) -> dict[tuple[str, ...], Any]:
     space, found = model.space, {}
-    sizes = System.of(model, jnp.zeros(()), position).layout.positions
+    sizes = system_of(model, jnp.zeros(()), position).layout.positions
     spans = dict(zip(model.bodies, np.split(np.arange(sum(sizes)), np.cumsum(sizes)), strict=False))
     for names, parts in Stacked.of(model.contents).stacks():
         if isinstance(parts, Solid):

@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxmbd.core.stacks import with_ends
 from jaxmbd.export.assembly import blank_motion
+from jaxmbd.system.close_ups import about_connection
 from jaxmbd.system.equations import System
 from jaxmbd.system.layout import Motion
 
@@ -24,7 +25,7 @@ def placed_connections(system: System) -> dict[str, Placed]:
     ends = (np.cumsum([0, *getattr(layout, kind)]) for kind in Placed._fields[1:])
     spans = zip(*(map(range, own, own[1:]) for own in ends), strict=True)
     for (name, given), own in zip(system.model.connections.items(), spans, strict=True):
-        near, _, alias = system.about_connection(name, blank)
+        near, _, alias = about_connection(system, name, blank)
         part = near.model[alias]
         found[name] = Placed(
             with_ends(part, dict(zip(part.ends(), given.ends(), strict=True))), *own
@@ -34,5 +35,5 @@ def placed_connections(system: System) -> dict[str, Placed]:
 
 def angle_of(name: str, system: System, motion: Motion) -> float:
     """Of a connection's follower about its base's z axis, with any whole turns."""
-    near, moving, alias = system.about_connection(name, motion)
+    near, moving, alias = about_connection(system, name, motion)
     return float(near.offsets(moving.position)[alias].rotation.angle_about_z())

@@ -16,6 +16,7 @@ from jaxmbd.solve.simulate import simulate, with_defaults
 from jaxmbd.solve.state import State, check_model_and_start
 from jaxmbd.solve.stillness import highest_frequency
 from jaxmbd.study.turns import check_counts, period_of
+from jaxmbd.system.building import system_of
 from jaxmbd.system.equations import System
 from jaxmbd.system.model import Model
 
@@ -29,7 +30,7 @@ class _InPhase(State):
     _undisturbed: Array
 
     def system_of(self, model: Model, time: Array) -> System:
-        return System.of(model, time, lax.stop_gradient(self._undisturbed))
+        return system_of(model, time, lax.stop_gradient(self._undisturbed))
 
 
 class Sizes(NamedTuple):

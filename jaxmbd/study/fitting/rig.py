@@ -19,7 +19,7 @@ from jaxmbd.solve.validity import validity
 from jaxmbd.study.fitting.parameters import Parameters, Setup
 from jaxmbd.study.fitting.recording import Recording
 from jaxmbd.study.fitting.starts import Freedom
-from jaxmbd.system.equations import System
+from jaxmbd.system.building import system_of
 
 _ROUGH_TOLERANCE = 1e-5
 _LONGEST_STEP = 0.01  # of a window, as in a run
@@ -81,7 +81,7 @@ class Rig(eqx.Module):
             limits = [sensor.longest_step() for sensor in setup.sensors.values()]
             changes["max_step"] = jnp.min(join([longest, *limits]))
         settings = with_children(self.settings, changes)
-        system, departure = System.of(setup.model, order.times[0]), None
+        system, departure = system_of(setup.model, order.times[0]), None
         if self.freedom is not None:
             system = system.as_running()
             departure = self.freedom.departure(system, local, order.interval)

@@ -10,6 +10,7 @@ from jaxmbd.core.errors import ModelError
 from jaxmbd.core.vectors import Array, join, split
 from jaxmbd.solve.assembly import Departure, assemble_position
 from jaxmbd.solve.scales import Scales
+from jaxmbd.system.building import system_of
 from jaxmbd.system.equations import System
 from jaxmbd.system.model import Model
 
@@ -64,7 +65,7 @@ class Freedom(NamedTuple):
 
 @jax.jit
 def _survey(model: Model, time: Array) -> tuple[Array, list[Array]]:
-    system = System.of(model, time).as_running()
+    system = system_of(model, time).as_running()
     system = system.twin or system
     position, _, is_free = assemble_position(system, None)
     if is_free is None:
