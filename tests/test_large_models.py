@@ -1,3 +1,5 @@
+import pickle
+
 import jax
 import numpy as np
 import pytest
@@ -138,6 +140,7 @@ def test_like_parts_are_stored_once_and_keep_their_paths(tmp_path):
     assert len(changed.parameters()) == 301
     batch = jax.vmap(lambda mass: model.replace({"link7.mass": mass}))(np.array([1.0, 2.0]))
     np.testing.assert_array_equal(batch["link7.mass"], [1, 2])
+    assert pickle.loads(pickle.dumps(batch))["hinge4"].ends() == changed["hinge4"].ends()
     mb.save(changed, tmp_path / "chain.json")
     np.testing.assert_equal(mb.load(tmp_path / "chain.json").parameters(), changed.parameters())
     with pytest.raises(mb.ModelError, match=r"link7\.mass is -1 kg"):

@@ -102,6 +102,13 @@ def test_straight_column_is_refused_past_the_euler_load():
     assert mb.equilibrium(cantilever((-0.99 * EULER_LOAD, 0)))["rod.end.y"] == 0
     with pytest.raises(mb.SimulationError, match=r"buckles at 50\.0\d %"):
         mb.equilibrium(cantilever((-2 * EULER_LOAD, 0)))
+    with pytest.raises(mb.SimulationError, match=r"buckles at 8\.3"):  # past two modes at once
+        mb.equilibrium(cantilever((-12 * EULER_LOAD, 0)))
+
+
+def test_limp_cable_hangs_from_its_clamp():
+    model = falling().replace({"rod.bending_stiffness": 1e-5, "rod.axial_stiffness": 1e5})
+    assert mb.equilibrium(model)["rod.end.y"] == pytest.approx(-1, abs=0.05)
 
 
 def test_side_load_picks_the_buckled_elastica():

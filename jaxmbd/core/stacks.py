@@ -84,8 +84,18 @@ class _Index:
             found |= {n: s.unflatten(blank) for n, s in zip(names, structures, strict=True)}
         return found
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {"shelves": self.shelves}
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Equinox's structures hold a sentinel, which a copy would not keep.
+        return _index_of, ([shelf._replace(structures=()) for shelf in self.shelves], self.outlines)
+
+
+def _index_of(shelves: Sequence[_Shelf], outlines: Mapping[str, Any]) -> _Index:
+    def whole(shelf: _Shelf) -> _Shelf:
+        return shelf._replace(
+            structures=tuple(jax.tree.structure(outlines[n]) for n in shelf.names)
+        )
+
+    return _Index(tuple(map(whole, shelves)))
 
 
 class Stack(NamedTuple):

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxmbd.core.protocols import Mesh
 from jaxmbd.core.vectors import Array, dot
+from jaxmbd.kernel.stacking import added_at, taken
 from jaxmbd.solve.scales import Scales
 from jaxmbd.system.equations import System
 from jaxmbd.system.layout import Motion
@@ -14,7 +15,8 @@ from jaxmbd.system.layout import Motion
 _SLOWEST = 1e-3  # a coordinate is followed relative to its own speed, down to this share of all
 # A law state acts only through the motion, whose error is controlled too, so it is allowed more.
 _LAW_ALLOWANCE = 10
-_EXCURSIONS = 10  # a mesh that has moved by less than its size over this is followed more closely
+# Beside a mesh, each body is followed relative to its own travel, down to a share of the furthest.
+_EXCURSIONS, _LEAST_EXCURSION = 3, 1e-4
 
 
 class _TopSpeeds(NamedTuple):
@@ -45,9 +47,7 @@ class _Excursion(NamedTuple):
 
     def after(self, system: System, motion: Motion, scales: Scales) -> "_Excursion":
         moved = system.velocity_along(self.origin, motion.position - self.origin)
-        return self._replace(
-            farthest=jnp.maximum(self.farthest, jnp.max(jnp.abs(moved) * scales.levers))
-        )
+        return self._replace(farthest=jnp.maximum(self.farthest, jnp.abs(moved) * scales.levers))
 
     def weights(
         self, system: System, scales: Scales, tolerance: Array, rounding: Array, step: Array
@@ -56,16 +56,19 @@ class _Excursion(NamedTuple):
         counts = [
             x.node_count() if isinstance(x := outlines[n], Mesh) else 1 for n in system.model.bodies
         ]
-        shares = np.repeat(
-            np.power(counts, -0.5), system.layout.velocities
-        )  # a mesh counts by its mean
-        distance = tolerance * jnp.minimum(scales.resolution, _EXCURSIONS * self.farthest)
-        return shares * scales.levers / (distance + rounding), 0.0
+        sizes = system.layout.velocities
+        shares = np.repeat(np.power(counts, -0.5), sizes)  # a mesh counts by its mean
+        owners = np.repeat(np.arange(len(sizes)), sizes)
+        travels = jnp.sqrt(added_at(len(sizes), [owners], [(shares * self.farthest) ** 2]))
+        own = _EXCURSIONS * taken(travels, owners) + _LEAST_EXCURSION * jnp.max(travels)
+        return shares * scales.levers / (
+            tolerance * jnp.minimum(scales.resolution, own) + rounding
+        ), 0.0
 
 
 def accuracy_for(system: System, start: Motion) -> _TopSpeeds | _Excursion:
     if system.model.has_mesh:
-        return _Excursion(start.position, jnp.zeros(()))
+        return _Excursion(start.position, jnp.zeros_like(start.velocity))
     return _TopSpeeds(jnp.zeros_like(start.velocity))
 
 

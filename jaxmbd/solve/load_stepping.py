@@ -18,8 +18,10 @@ from jaxmbd.kernel.tables import choose
 from jaxmbd.solve.rest import Found, Rest, assembled
 from jaxmbd.solve.scales import Scales
 from jaxmbd.solve.stiffness import NOISE, Stiffness
+from jaxmbd.system.cutting import Role
 from jaxmbd.system.equations import System
-from jaxmbd.system.layout import Motion
+from jaxmbd.system.layout import MOTION, SHARED, Motion
+from jaxmbd.system.patches import summed
 
 _MAX_ITERATIONS, _MAX_CORRECTIONS = 20_000, 30
 _MAX_TURN = 1.0  # radians in one step
@@ -27,7 +29,9 @@ _MAX_MISS = 0.5  # the share of a step by which a tangent may miss it
 _MAX_CONTRACTION = 0.7
 _ROUGH, _EXACT = 1e-3, 1e-10  # the last correction: as a share of a step, and of the model's size
 _SHORT = 1e-4  # of the model's size. A step as short may pass a kink, such as a contact closing.
-_LEAST_SHARE = 1e-6
+_LEAST_SHARE = 1e-6  # of that which is applied already
+_FIRST_SHARE, _SLACK = 1e-11, 1e-4  # a model that gives way under the second is a mechanism too
+_NEARLY_CONSERVATIVE = 0.2  # the share of the loads that may lack a potential
 _SOFTEST = 1e-7  # times the loads over the size: the stiffness that a free direction is given
 _LOST = 1e3  # times the extent of the model
 
@@ -69,12 +73,29 @@ def _firming(system: System, motion: Motion, imbalance: Array) -> tuple[Array, A
     return firm, jnp.where(least > 0, least, 1.0)
 
 
+@summed(MOTION, SHARED, to=SHARED, over=Role.JOINT)
+def _without_potential(system: System, motion: Motion, size: Array) -> Array:
+    """The size of such loads, as a force."""
+    responses, model = system.respond(motion, jnp.zeros(())), system.model
+    names = [
+        name for name, part in model.connections.items() if not part.has_potential(model.space)
+    ]
+    return jnp.abs(
+        join([x for n in names for x in (responses[n].force, responses[n].torque / size)])
+    ).sum()
+
+
 def _follow_loads(rest: Rest, may_be_unstable: Array) -> _Search:
     system, scales, start = rest.system, Scales.of(rest.system), rest.motion()
     initial, still = _imbalance(system.partly_loaded(0.0), start), start.velocity
     whole = _imbalance(system, start)
     firm, least = _firming(system, start, whole)
     spans = jnp.where(system.is_angular, scales.size, 1.0)
+    loads = jnp.sum(jnp.abs(whole[: len(spans)]) / spans)
+    is_conservative = (
+        system.has_potential
+        or _without_potential(system, start, scales.size) <= _NEARLY_CONSERVATIVE * loads
+    )
     extent = scales.size * len(system.model.bodies)
 
     def reach(increment: Array) -> Array:
@@ -105,7 +126,7 @@ def _follow_loads(rest: Rest, may_be_unstable: Array) -> _Search:
         has_converged = ~is_first & (is_exact | (~is_last & (reach(step) <= _ROUGH * moved)))
         unstable = factors.unstable_directions
         # Without a potential, pivots change sign in pairs for no physical reason.
-        is_stable = (unstable if system.has_potential else unstable % 2) == 0
+        is_stable = jnp.where(is_conservative, unstable, unstable % 2) == 0
         is_at_rest = pace.is_tied & is_exact & (search.corrections <= 1)
 
         def is_foreseen() -> Array:
@@ -187,14 +208,14 @@ def _retreat(
     stride = pace.stride * jnp.where(
         turn > _MAX_TURN, jnp.clip(0.8 * _MAX_TURN / turn, 0.01, 0.5), 0.25
     )
-    is_spent = stride < _LEAST_SHARE * jnp.where(pace.share > 0, pace.share, 1.0)
+    is_spent = stride < jnp.maximum(_LEAST_SHARE * pace.share, _FIRST_SHARE)
     tied = pace._replace(share=jnp.ones(()), stride=jnp.zeros(()), is_tied=jnp.bool_(True))
     tied = tied._replace(tie=jnp.where(pace.is_tied, 4 * jnp.maximum(pace.tie, least), firm))
     unstable = pace._replace(
         stride=1 - pace.share, stable_share=jnp.minimum(pace.stable_share, pace.share)
     )
     loading = choose(is_spent, unstable, pace._replace(stride=stride))
-    is_tied = pace.is_tied | (is_spent & (pace.share == 0))
+    is_tied = pace.is_tied | (is_spent & (pace.share < _SLACK))
     is_stuck = jnp.where(
         is_tied, ~(tied.tie < 1e20 * firm), is_spent & (~may_be_unstable | (pace.stable_share < 1))
     )

@@ -92,7 +92,7 @@ def _converged(count: int, system: System, motion: Motion, firming: Array) -> tu
         shapes, deflections = axes.T @ basis, axes.T @ deflections
         misses, sizes = (
             jnp.linalg.norm(x * levers, axis=1)
-            for x in (deflections + values[:, None] * shapes, shapes)
+            for x in (deflections - axes.T @ flexibility.T @ basis, shapes)
         )
         allowed = -(_TOLERANCE * values + 1e3 * _LOCKED * values[0]) * sizes
         return deflections, (-values, shapes), jnp.any((misses > allowed)[:count]), carry[3] + 1
