@@ -4,6 +4,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import eigvalsh_tridiagonal
 
 from jaxmbd.core.errors import ModelError
 
@@ -11,6 +12,8 @@ Dense: TypeAlias = np.ndarray[Any, Any]
 Sparse: TypeAlias = Any
 
 _ASYMMETRY = 1e-6  # exports with seven digits may round the two triangles differently
+_NEGATIVE = 1e-3  # of the diagonal. A singular matrix with few digits stays well below it.
+_LANCZOS_STEPS = 30
 
 
 def positive(value: Any, name: str, *, or_zero: bool = False) -> float:
@@ -78,6 +81,22 @@ def symmetric_matrix(given: Any, name: str) -> Sparse:
             * is_missing
         )
     return matrix
+
+
+def has_negative_direction(matrix: Sparse) -> bool:
+    """By a few steps of Lanczos, which suit a mass: over its diagonal it is well conditioned."""
+    diagonal = matrix.diagonal()
+    size = np.sqrt(diagonal + 1e-14 * diagonal.max())
+    following = np.random.default_rng(0).normal(size=len(size))
+    vector, entries, links = np.zeros(len(size)), [], []
+    # Sums, not BLAS: waking its threads for each short product costs more than all the rest.
+    while len(entries) < _LANCZOS_STEPS and (link := np.sqrt(np.sum(following**2))) > 1e-8:
+        earlier, vector = vector, following / link
+        following = matrix @ (vector / size) / size - link * earlier
+        entries.append(np.sum(vector * following))
+        links.append(link)
+        following -= entries[-1] * vector
+    return bool(eigvalsh_tridiagonal(entries, links[1:])[0] < -_NEGATIVE)
 
 
 def _entry_above(matrix: Sparse, share: float, size: Dense) -> tuple[int, int] | None:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from jaxmbd.core.errors import ModelError
-from jaxmbd.fe.checks import Dense, positive, symmetric_matrix, whole
+from jaxmbd.fe.checks import Dense, has_negative_direction, positive, symmetric_matrix, whole
 from jaxmbd.fe.damping import LIGHT, Damping
 from jaxmbd.fe.eigen import free_modes, in_hertz
 from jaxmbd.fe.mesh import Mesh
@@ -59,6 +59,11 @@ class Structure:
             )
         if not self.mass.diagonal().any():
             raise ModelError("mass is zero. Give the material a density.")
+        if has_negative_direction(self.mass):  # no factorisation would show it, as of a stiffness
+            raise ModelError(
+                "mass is indefinite: some motion has negative kinetic energy. Look for a negative "
+                "added mass, or for entries that were lost or counted twice."
+            )
         if not isinstance(damping, Damping):
             raise ModelError(
                 f"damping must be a Damping, such as Damping(ratio=0.02), not {damping!r}."

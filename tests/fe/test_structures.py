@@ -165,6 +165,7 @@ BAD_STRUCTURES = {
     "Only one triangle": (sparse.triu(K), M, NODES),
     r"stiffness is indefinite: entry \(5, 5\)": (spoiled(K, {(5, 5): -1}), M, NODES),
     r"mass is indefinite: entry \(0, 3\)": (K, spoiled(M, {(0, 3): 9, (3, 0): 9}), NODES),
+    "mass is indefinite: some motion": (K, M - 0.2 * sparse.diags_array(M.diagonal()), NODES),
     "mass holds a NaN": (K, spoiled(M, {(0, 0): np.nan}), NODES),
     "mass is zero": (K, 0 * M, NODES),
     "must hold real numbers": (K * 1j, M, NODES),
