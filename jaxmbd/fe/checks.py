@@ -88,7 +88,8 @@ def has_negative_direction(matrix: Sparse) -> bool:
     diagonal = matrix.diagonal()
     size = np.sqrt(diagonal + 1e-14 * diagonal.max())
     following = np.random.default_rng(0).normal(size=len(size))
-    vector, entries, links = np.zeros(len(size)), [], []
+    vector, links = np.zeros(len(size)), []
+    entries: list[float] = []
     # Sums, not BLAS: waking its threads for each short product costs more than all the rest.
     while len(entries) < _LANCZOS_STEPS and (link := np.sqrt(np.sum(following**2))) > 1e-8:
         earlier, vector = vector, following / link

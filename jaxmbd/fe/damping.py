@@ -30,7 +30,7 @@ class Damping:
     @classmethod
     def rayleigh(cls, ratio: Any, frequencies: tuple[float, float]) -> Self:
         """Rayleigh damping with `ratio`, one value or two, at two frequencies in Hz."""
-        rates = 2 * np.pi * np.array([positive(f, "a frequency") for f in frequencies])
+        rates = 2 * np.pi * np.array([positive(f, "a frequency") for f in np.ravel(frequencies)])
         if len(rates) != 2 or rates[0] == rates[1]:
             raise ModelError("Rayleigh damping needs two different frequencies.")
         mass, stiffness = np.linalg.solve(np.c_[np.ones(2), rates**2], 2 * rates * ratio)

@@ -122,7 +122,10 @@ def _filled_in(structure: Structure, interface: Interface) -> Interface:
         if nodes not in mesh.sets:
             raise unknown_name("the mesh has no set", nodes, mesh.sets)
         nodes = mesh.sets[nodes]
-    nodes = np.ravel(sorted(nodes) if isinstance(nodes, set) else nodes)
+    try:
+        nodes = np.ravel(sorted(nodes) if isinstance(nodes, set) else nodes)
+    except ValueError:
+        raise ModelError("it must be one list of nodes. Join several with np.r_[...].") from None
     if nodes.dtype == bool and len(nodes) == len(mesh.nodes):
         nodes = np.flatnonzero(nodes)
     if not len(nodes):

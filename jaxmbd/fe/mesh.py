@@ -39,6 +39,8 @@ class Mesh:
         nodes = real_array(self.nodes, "nodes")
         if nodes.ndim != 2 or nodes.shape[1] != 3 or not len(nodes):
             raise ModelError(f"nodes must have a row of x, y, z each, not shape {nodes.shape}.")
+        if not (isinstance(self.cells, Mapping) and isinstance(self.sets, Mapping)):
+            raise ModelError('cells and sets must be dictionaries, such as {"tetra": rows}.')
         cells = {k: node_indices(v, len(nodes), f"a {k} cell") for k, v in self.cells.items()}
         sets = {k: node_indices(v, len(nodes), f"set {k!r}") for k, v in self.sets.items()}
         vars(self).update(nodes=nodes, cells=cells, sets=sets)
@@ -50,6 +52,8 @@ class Mesh:
     @classmethod
     def box(cls, size: tuple[float, float, float], divisions: tuple[int, int, int]) -> Self:
         """Hexahedra along the x axis from the origin, with the faces ``start`` and ``end``."""
+        if not np.shape(size) == np.shape(divisions) == (3,):
+            raise ModelError("size and divisions must each be three numbers: along x, y and z.")
         counts = tuple(whole(count, "divisions", least=1) for count in divisions)
         steps = np.array([positive(length, "size") for length in size]) / counts
         grid = np.indices(np.add(counts, 1).tolist()).reshape(3, -1).T

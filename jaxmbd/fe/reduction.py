@@ -39,6 +39,10 @@ def craig_bampton(
     attachments = attach(structure, interfaces)
     if not attachments:
         raise ModelError("Craig-Bampton needs an interface. Without any, use normal_modes.")
+    if not isinstance(criteria, Criteria):
+        raise ModelError(
+            f"criteria must be a Criteria, such as Criteria(coverage=3), not {criteria!r}."
+        )
     count = None if isinstance(modes, str) and modes == "auto" else _mode_count(modes)
     highest = highest_excitation(excitation, contact_time)
     if count is None and highest is None:

@@ -68,6 +68,8 @@ class Structure:
             raise ModelError(
                 f"damping must be a Damping, such as Damping(ratio=0.02), not {damping!r}."
             )
+        if elasticity is not None and np.shape(elasticity) != (2,):
+            raise ModelError("elasticity must be two numbers: Young's modulus and Poisson's ratio.")
         self.damping, self.grounded = damping, bool(grounded)
         self.elasticity = None if elasticity is None else checked_elasticity(*elasticity)
         self._mesh = nodes if isinstance(nodes, Mesh | None) else Mesh(nodes)

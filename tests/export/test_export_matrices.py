@@ -117,6 +117,7 @@ def test_refusals_name_the_cause_and_write_nothing(beam, reduced, tmp_path):
         "craig_bampton": lambda: mb.export.nastran(free, tmp_path / "a.pch"),
         "no interface": lambda: mb.export.state_space(free, tmp_path / "a.mat"),
         "mean 'small'": lambda: mb.export.nastran(reduced, tmp_path / "a.op4", grids={"smal": 1}),
+        "a dictionary": lambda: mb.export.nastran(reduced, tmp_path / "a.op4", grids=[1, 2]),
         "must differ": lambda: mb.export.nastran(reduced, tmp_path / "a.op4", grids={"small": 500}),
         "^link cannot be exported to Adams: it is a FlexibleBody": lambda: mb.export.adams(
             mb.Model.spatial(link=mb.FlexibleBody(reduced)), tmp_path / "folder"

@@ -253,6 +253,7 @@ BAD_REDUCTIONS = {
     "'a': it is empty": ({"a": block().nodes[:, 0] > 9}, 2),
     "no set 'strat'. Did you mean 'start'": (["strat"], 2),
     "has node 81, but the nodes are 0 to 80": ({"a": [81]}, 2),
+    "'a': it must be one list": ({"a": [[0, 1], [2]]}, 2),
     "lie on one line": ({"a": [0, 1, 2]}, 2),
     "does not hold the body": ({"a": fe.Interface([0], "nodes")}, 2),
     "no kind 'rbe3'": ({"a": fe.Interface("start", "rbe3")}, 2),

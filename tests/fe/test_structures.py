@@ -182,6 +182,21 @@ def test_bad_matrices_are_refused_with_their_cause(message):
         fe.Structure(*BAD_STRUCTURES[message])
 
 
+BAD_SHAPES = {
+    "three numbers": lambda: fe.Mesh.box(SIZE, 2),
+    "must be dictionaries": lambda: fe.Mesh(NODES, block().mesh.cells["hexahedron"]),
+    "two different frequencies": lambda: fe.Damping.rayleigh(0.02, 100),
+    "elasticity must be two": lambda: fe.Structure(K, M, NODES, elasticity=MODULUS),
+    "must be a Criteria": lambda: fe.craig_bampton(block(), ENDS, 2, criteria={"coverage": 3}),
+}
+
+
+@pytest.mark.parametrize("message", BAD_SHAPES)
+def test_arguments_of_the_wrong_shape_are_named(message):
+    with pytest.raises(ModelError, match=message):
+        BAD_SHAPES[message]()
+
+
 @pytest.mark.parametrize(
     ("message", "kind", "order"),
     [

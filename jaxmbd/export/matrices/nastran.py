@@ -41,6 +41,8 @@ def nastran(
         grids: A number for the grid of an interface, by its name.
     """
     check_reduced(reduced, path, ".pch", ".op4")
+    if not isinstance(grids, Mapping | None):
+        raise ModelError("grids must be a dictionary from interfaces' names to numbers.")
     with needing("pyyeti", "Nastran files"):
         from pyyeti.nastran import bulk, op4
     import pandas as pd
