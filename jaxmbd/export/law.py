@@ -38,7 +38,9 @@ _TAKEN = re.findall(
     r"\w+",
     """auto bool break case char const continue default do double else enum extern false float for
     goto if inline int long main register restrict return round short signed sizeof static struct
-    switch true typedef union unsigned void volatile while""",
+    switch true typedef union unsigned void volatile while
+    abs cbrt div exit exp2 fdim fma fmax fmin free ilogb llrint llround logb lrint lround nearbyint
+    nexttoward remquo rint scalbln scalbn signbit tgamma j0 j1 jn y0 y1 yn INFINITY NAN""",
 )
 _SIGNS = {
     "normal": "Depth is negative in flight. The force pushes the surfaces apart, and never pulls.",
@@ -66,7 +68,8 @@ def c(
     """
     require_float64()
     check_name(name)
-    if name in _TAKEN or hasattr(math, name):
+    stem = re.sub("[fl]$", "", name)  # math.h has each function for three types
+    if any(word in _TAKEN or hasattr(math, word) for word in (name, stem)):
         raise ModelError(f"{name!r} means something else in C. Choose another name.")
     is_normal = _kind_of(law, kind) == "normal"
     law = _checked(law, is_normal)

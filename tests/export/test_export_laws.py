@@ -106,6 +106,8 @@ def test_source_names_its_numbers_and_calls_the_c_library():
         (mb.Hertz(1.0), {"kind": "friction"}, "friction must be a law"),
         (mb.Hertz(1.0), {"name": "f(){}"}, "name must be"),
         (mb.Hertz(1.0), {"name": "double"}, "means something else in C"),
+        (mb.Hertz(1.0), {"name": "fmax"}, "means something else in C"),
+        (mb.Hertz(1.0), {"name": "powf"}, "means something else in C"),
         (mb.CylinderInBore(0.02, 1e11), {}, "radial_clearance"),
         (mb.mechanisms.slider_crank(), {}, "Only a law"),
     ],
