@@ -165,6 +165,7 @@ BAD_STRUCTURES = {
     "Only one triangle": (sparse.triu(K), M, NODES),
     r"stiffness is indefinite: entry \(5, 5\)": (spoiled(K, {(5, 5): -1}), M, NODES),
     r"mass is indefinite: entry \(0, 3\)": (K, spoiled(M, {(0, 3): 9, (3, 0): 9}), NODES),
+    "mass is indefinite: some motion": (K, M - 0.2 * sparse.diags_array(M.diagonal()), NODES),
     "mass holds a NaN": (K, spoiled(M, {(0, 0): np.nan}), NODES),
     "mass is zero": (K, 0 * M, NODES),
     "must hold real numbers": (K * 1j, M, NODES),
@@ -179,6 +180,21 @@ BAD_STRUCTURES = {
 def test_bad_matrices_are_refused_with_their_cause(message):
     with pytest.raises(ModelError, match=message):
         fe.Structure(*BAD_STRUCTURES[message])
+
+
+BAD_SHAPES = {
+    "three numbers": lambda: fe.Mesh.box(SIZE, 2),
+    "must be dictionaries": lambda: fe.Mesh(NODES, block().mesh.cells["hexahedron"]),
+    "two different frequencies": lambda: fe.Damping.rayleigh(0.02, 100),
+    "elasticity must be two": lambda: fe.Structure(K, M, NODES, elasticity=MODULUS),
+    "must be a Criteria": lambda: fe.craig_bampton(block(), ENDS, 2, criteria={"coverage": 3}),
+}
+
+
+@pytest.mark.parametrize("message", BAD_SHAPES)
+def test_arguments_of_the_wrong_shape_are_named(message):
+    with pytest.raises(ModelError, match=message):
+        BAD_SHAPES[message]()
 
 
 @pytest.mark.parametrize(
