@@ -100,6 +100,8 @@ def assembled(system: System, earlier: Motion | None) -> tuple[Rest, Array]:
     """Also how far each part stays open. An `earlier` motion gives the position and law states."""
     position, gaps, _ = assemble_position(system.twin or system, earlier and earlier.position)
     position = system.unstrained(position) if system.twin else position
+    if system.twin and not system.patches:  # a large model closes what is left as it is loaded
+        position, gaps, _ = assemble_position(system, position)
     if earlier is not None:
         return Rest(system, position, earlier.law_states, earlier.latches), gaps
     still = jnp.zeros(system.layout.size(VELOCITIES))
