@@ -261,6 +261,13 @@ def apply_to_long(
     """The result of an equation, or None if nothing about it is long."""
     has_long = any(builder.long_axis(x) is not None for x in operands)
     grows = name in ("broadcast_in_dim", "iota", "pad") and max(result.shape, default=0) > LONG_AXIS
+    if name in REDUCTIONS and 0 in operands[0].shape and max(result.shape, default=0) > LONG_AXIS:
+        nothing = Operation(builder, name, result, parameters).usual((), as_nodes([]), axes=(0,))
+        return _broadcast(
+            Operation(builder, "broadcast_in_dim", result, {"broadcast_dimensions": ()}),
+            nothing,
+            (),
+        )
     if name not in _RULES or not (has_long or grows) or not (result.size or name == "split"):
         return None
     if name == "slice" and isinstance(operands[0], Stored) and result.size <= LONG_AXIS // 8:

@@ -33,6 +33,9 @@ def as_rows(stack: Any) -> Any:
 
 def over_rows(function: Callable[..., Any], *stacks: Any) -> Any:
     """`function` of each row of the `stacks`, which are pytrees. Its results are stacked."""
+    if len(jax.tree.leaves(stacks)[0]) == 1:  # which is quicker to trace without the vmap
+        row = function(*jax.tree.map(lambda stack: stack[0], stacks))
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], row)
     return jax.tree.map(as_rows, jax.vmap(function)(*jax.tree.map(as_rows, stacks)))
 
 

@@ -18,7 +18,15 @@ def rearranged(x):
 
 def reduced(x):
     y = jnp.tanh(x) * jnp.arange(len(x))[:, None]
-    return y.sum(), y.max(0), y.min(1), jnp.argmax(y[:, 0]), jnp.argmin(y, 1), jnp.cumsum(y, 0)
+    return (
+        y.sum(),
+        y.max(0),
+        y.min(1),
+        jnp.argmax(y[:, 0]),
+        jnp.argmin(y, 1),
+        jnp.cumsum(y, 0),
+        y[:, :0].sum(1),
+    )
 
 
 def multiplied(x):
