@@ -148,8 +148,9 @@ def cost(kind, count):
         call = functools.partial(mb.equilibrium, cantilever(count, spatial=True))
     else:
         model = cantilever(count, spatial=True, force=0, gravity=(0, -peers.GRAVITY, 0))
-        call = functools.partial(mb.simulate, model, [0, 0.05], step=STEP)
-    first, warm = seconds(call), seconds(call, repeats=5)
+        options = {"step": STEP} if "fixed" in kind else {"tolerance": 1e-4}
+        call = functools.partial(mb.simulate, model, [0, 0.05], **options)
+    first, warm = seconds(call), seconds(call, repeats=3)
     return first, warm, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
 
 
@@ -159,6 +160,7 @@ def growth(alone):
         "spatial chain, links": 100,
         "spatial rod at rest, nodes": 500,
         "spatial rod falling, nodes": 500,
+        "the same at a fixed step, nodes": 500,
     }
     for kind, count in sizes.items():
         small, large = (alone(cost, kind, n) for n in (count, 10 * count))
