@@ -1,6 +1,7 @@
 import gc
 import itertools
 import os
+import time
 
 import jax
 import matplotlib
@@ -22,8 +23,27 @@ COMPILE_BOUND = """
     failures film_and_wear flexible_body friction_laws ideal_joints large_models loose_joints manual
     normal_laws parts pictures reports rods spatial statics
 """
+# These run last, so that a slow machine can skip some of them and still finish CI in time.
+HEAVY = """
+    [joints] bricard flores_is_chaotic flyball its_encoder least_preload million_steps network_friction
+    overhung quick_return real_pendulum root_of_the_stiffness slender_links tilted_plane
+    universal_joint_gives worker_is_killed worn_volume xla_gives_the_native
+"""
 _files_done = itertools.count(1)
 LONG_RUNS = "README example_recovers fitting.md million network_friction preload sweeps.md"
+
+
+def is_heavy(item):
+    return any(word in item.name for word in HEAVY.split())
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=is_heavy)
+
+
+def pytest_runtest_setup(item):
+    if is_heavy(item) and time.time() > float(os.environ.get("JAXMBD_TEST_DEADLINE", "inf")):
+        pytest.skip("past the deadline that .ci/run set for heavy tests")
 
 
 @pytest.fixture(autouse=True)

@@ -26,6 +26,7 @@ from jaxmbd.solve.request import Request, plan
 from jaxmbd.solve.settings import Settings
 from jaxmbd.solve.state import State
 from jaxmbd.solve.status import Ending, Fault, Names, Status
+from jaxmbd.system.close_ups import about_connection
 from jaxmbd.system.layout import Motion
 from jaxmbd.system.model import Model
 from jaxmbd.system.signals import signal_values
@@ -99,7 +100,7 @@ class Stepping:
         """The first part that cannot be printed by itself."""
 
         def alone(name: str, values: Any, span: Array, origin: Any, motion: Motion) -> Any:
-            near, moving, alias = self._system(values, span, origin).about_connection(name, motion)
+            near, moving, alias = about_connection(self._system(values, span, origin), name, motion)
             errors = near.velocity_errors(moving.position, moving.velocity, span[0])
             own = near.by_connection(errors, near.layout.constraints)[alias]
             return {"results": (own, near.respond(moving, span[0])[alias], near.model[alias])}
