@@ -25,8 +25,9 @@ COMPILE_BOUND = """
 """
 # These run last, so that a slow machine can skip some of them and still finish CI in time.
 HEAVY = """
-    [joints] bricard flores_is_chaotic flyball its_encoder least_preload million_steps network_friction
-    overhung quick_return real_pendulum root_of_the_stiffness slender_links tilted_plane
+    andrews bricard contract.py::test_both_derivative contract.py::test_energy flores_is_chaotic
+    flyball its_encoder least_preload million_steps network_friction overhung quick_return
+    real_pendulum root_of_the_stiffness singular_positions six_modes slender_links tilted_plane
     universal_joint_gives worker_is_killed worn_volume xla_gives_the_native
 """
 _files_done = itertools.count(1)
@@ -34,7 +35,7 @@ LONG_RUNS = "README example_recovers fitting.md million network_friction preload
 
 
 def is_heavy(item):
-    return any(word in item.name for word in HEAVY.split())
+    return any(word in item.nodeid for word in HEAVY.split())
 
 
 def pytest_collection_modifyitems(items):
