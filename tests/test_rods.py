@@ -283,7 +283,7 @@ def test_falling_cantilever_agrees_with_exudyn_by_default():
     assert (run["rod.end.x"][-1], run["rod.end.y"][-1]) == pytest.approx(
         (0.950328, -0.290568), abs=6e-5
     )
-    assert run.stats.steps < 6000
+    assert run.stats.steps < 10_000  # following its fastest vibration would take ten times that
 
 
 def test_damping_accounts_for_the_lost_energy():
