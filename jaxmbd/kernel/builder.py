@@ -6,7 +6,7 @@ next update. Everything else is a node per element, which the compiler keeps in 
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -62,6 +62,14 @@ def as_nodes(nodes: Any, shape: Sequence[int] | None = None) -> Nodes:
 def constants(data: Any, dtype: DTypeLike) -> Nodes:
     distinct, places = np.unique(data, return_inverse=True)
     return as_nodes(as_nodes([constant(x, dtype) for x in distinct])[places], np.shape(data))
+
+
+def identity(value: Value) -> Hashable:
+    """Equal for arrays that are known to hold the same."""
+    if isinstance(value, Stored):
+        return value
+    nodes = value.nodes if isinstance(value, Long) else value
+    return (value.shape, nodes.shape, *nodes.flat)
 
 
 def check_size(shape: Sequence[int]) -> None:

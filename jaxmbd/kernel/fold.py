@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 
 from jaxmbd.kernel import graph
 from jaxmbd.kernel.array_rules import ARRAY_RULES
-from jaxmbd.kernel.builder import START, Long, Stored, Value, as_nodes, check_size
+from jaxmbd.kernel.builder import START, Long, Stored, Value, as_nodes, check_size, identity
 from jaxmbd.kernel.flow import Block, Branch, Buffer, Loop, Procedure
 from jaxmbd.kernel.graph import Node, UnsupportedError
 from jaxmbd.kernel.index_rules import INDEX_RULES
@@ -93,7 +93,7 @@ def _apply(builder: Builder, equation: JaxprEqn, operands: list[Value]) -> list[
         return _apply_rule(builder, equation, operands)
     # Equal loops merge, as equal nodes do.
     settings = [item for item in parameters.items() if not item[0].startswith("update_")]
-    key = (name, result, *settings, *map(_identity, operands))
+    key = (name, result, *settings, *map(identity, operands))
     return builder.recalled(key) or builder.remember(key, _apply_rule(builder, equation, operands))
 
 
@@ -101,7 +101,7 @@ def _call(builder: Builder, jaxpr: Any, operands: list[Value]) -> list[Value]:
     """A step calls the same equations on the same values many times over."""
     if len(jaxpr.eqns) < _LEAST_REMEMBERED or any(map(builder.is_mutable, operands)):
         return _evaluate(builder, jaxpr, operands)
-    key = (jaxpr, *map(_identity, operands))
+    key = (jaxpr, *map(identity, operands))
     if (results := builder.recalled(key)) is None:
         results = _evaluate(builder, jaxpr, operands)
         if not any(map(builder.is_mutable, results)):
@@ -122,13 +122,6 @@ def _apply_rule(builder: Builder, equation: JaxprEqn, operands: list[Value]) -> 
         check_size(result.shape)
         results = ARRAY_RULES[name](result, *map(builder.registers, operands), **parameters)
     return results if equation.primitive.multiple_results else [results]
-
-
-def _identity(value: Value) -> Hashable:
-    if isinstance(value, Stored):
-        return value
-    nodes = value.nodes if isinstance(value, Long) else value
-    return (value.shape, nodes.shape, *nodes.flat)
 
 
 def _rows(builder: Builder, equation: JaxprEqn, operands: list[Value]) -> list[Value]:

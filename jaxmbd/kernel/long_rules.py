@@ -27,9 +27,9 @@ class Operation:
         found = [(isinstance(x, Long), self.builder.long_axis(x), x.shape) for x in operands]
         return max((is_long, shape[a], a) for is_long, a, shape in found if a is not None)[2]
 
-    def on_rows(self, axis: int, *rows: Nodes, **changed: Any) -> Long:
+    def on_rows(self, axis: int, *rows: Nodes) -> Long:
         """By the usual rule, for a result that is long along `axis`."""
-        nodes = self.usual(one_row(self.result.shape, axis), *rows, **changed)
+        nodes = self.usual(one_row(self.result.shape, axis), *rows)
         return Long(nodes, axis, self.result.shape[axis])
 
     def usual(self, shape: tuple[int, ...], *rows: Nodes, **changed: Any) -> Any:

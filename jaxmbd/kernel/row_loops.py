@@ -15,7 +15,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxmbd.kernel import graph
-from jaxmbd.kernel.builder import ALWAYS, START, Builder, Long, Nodes, Stored, Value, as_nodes
+from jaxmbd.kernel.builder import (
+    ALWAYS,
+    START,
+    Builder,
+    Long,
+    Nodes,
+    Stored,
+    Value,
+    as_nodes,
+    identity,
+)
 from jaxmbd.kernel.flow import Block, Buffer, Load, Loop, Store
 from jaxmbd.kernel.graph import INDEX, ROW, Node
 
@@ -188,7 +198,7 @@ class LoopingBuilder(Builder):
         if isinstance(value, Stored):
             return value
         nodes = value.nodes if isinstance(value, Long) else value
-        key = (value.shape, nodes.shape, *nodes.flat)
+        key = identity(value)
         return self.recalled(key) or self.remember(key, self.spill(value, nodes.flat[0].dtype))
 
     def registers(self, value: Value) -> Nodes:
