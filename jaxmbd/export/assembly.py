@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxmbd.core.errors import ModelError
 from jaxmbd.core.vectors import join
-from jaxmbd.kernel.program import natively
+from jaxmbd.kernel.native import native
 from jaxmbd.solve.assembly import assemble
 from jaxmbd.solve.scales import Scales
 from jaxmbd.solve.simulate import simulate
@@ -29,7 +29,7 @@ def blank_motion(model: Model) -> Motion:
 
 def assembled_motion(model: Model) -> Motion:
     """Where there is none, it raises what `simulate` would."""
-    is_sound, motion = jax.device_get(_assembled(model))
+    is_sound, motion = jax.device_get(_assembled(_system(model)))
     if not is_sound:
         simulate(model, [0.0])  # it names the part and the cause
         raise ModelError("The mechanism cannot be assembled.")
@@ -41,13 +41,8 @@ def _system(model: Model) -> System:
     return system_of(model, jnp.zeros(()))
 
 
-@jax.jit
-def _assembled(model: Model) -> Any:
+@native
+def _assembled(system: System) -> Any:
     """Without the time loop, which takes several times as long to compile."""
-
-    def at_start(system: System) -> Any:
-        motion, faults = assemble(system, Scales.of(system))
-        return jnp.all(join(faults) == 0) & jnp.all(jnp.isfinite(join(motion))), motion
-
-    system = _system(model)
-    return natively(at_start, system)(system)
+    motion, faults = assemble(system, Scales.of(system))
+    return jnp.all(join(faults) == 0) & jnp.all(jnp.isfinite(join(motion))), motion

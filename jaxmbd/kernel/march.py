@@ -14,17 +14,13 @@ import numpy as np
 
 from jaxmbd.kernel import passes
 from jaxmbd.kernel.passes import Checkpoints, StepsOf
-from jaxmbd.kernel.program import Arrays, Backend, Batch, Program, Wanted
+from jaxmbd.kernel.program import Arrays, Backend, Batch, Program, Wanted, present
 from jaxmbd.kernel.recurrence import Rebuild, Steps
 from jaxmbd.kernel.row_loops import LONG_AXIS
 from jaxmbd.kernel.tables import empty_tables
 
 # The kernel keeps each running sum in a variable of its own, and more take minutes to compile.
 MAX_NATIVE_SUMS = 2500
-
-
-def _present(arrays: Arrays) -> tuple[int, ...]:
-    return tuple(i for i, array in enumerate(arrays) if array is not None)
 
 
 class Forward(Program):
@@ -78,7 +74,7 @@ class Forward(Program):
     ) -> tuple[Arrays, Arrays]:
         if max(wanted) >= len(self.results):  # checkpoints are wanted only by a first derivative
             return super().jvp(operands, tangents, batch, wanted)
-        moving = _present(tangents)
+        moving = present(tangents)
         if moving not in self._tangents:
             self._tangents[moving] = _Tangent(self, moving)
         outputs = self(*operands, batch=batch)
@@ -129,7 +125,7 @@ class _Tangent(Program):
         return jax.tree.leaves(passes.tangent_pass(steps_of, moving, list(tangents)))
 
     def transpose(self, operands: Arrays, cotangents: Arrays, batch: Batch) -> Arrays:
-        known, seeded = operands[: len(self.known)], _present(cotangents)
+        known, seeded = operands[: len(self.known)], present(cotangents)
         if not seeded:
             return [None] * len(operands)
         if seeded not in self._adjoints:

@@ -10,13 +10,12 @@ import functools
 import itertools
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir, partial_eval
@@ -25,7 +24,7 @@ from jaxmbd.kernel.flow import Procedure
 from jaxmbd.kernel.fold import fold
 from jaxmbd.kernel.graph import UnsupportedError
 from jaxmbd.kernel.machine import Kernel, simd_lanes
-from jaxmbd.kernel.tracing import Traced, collection_paused, trace
+from jaxmbd.kernel.tracing import collection_paused, without_dead_code
 
 Backend = Literal["native", "xla"]
 Batch = tuple[int, ...]
@@ -61,7 +60,7 @@ class Program(abc.ABC):
     ) -> tuple[Arrays, Arrays]:
         """The `wanted` outputs and their tangents."""
         raise NotImplementedError(
-            "jaxmbd gives first derivatives of a run only. For curvature, use a Gauss-Newton "
+            "jaxmbd gives first derivatives only. For curvature, use a Gauss-Newton "
             "matrix from jax.jacfwd, or differences of jax.grad."
         )
 
@@ -83,7 +82,8 @@ class Program(abc.ABC):
     @functools.cached_property
     @collection_paused()
     def jaxpr(self) -> ClosedJaxpr:
-        return jax.make_jaxpr(self.compute)(*self.inputs)
+        closed = jax.make_jaxpr(self.compute)(*self.inputs)
+        return ClosedJaxpr(without_dead_code(closed.jaxpr), closed.consts)
 
     @functools.cached_property
     @collection_paused()
@@ -108,27 +108,9 @@ class Program(abc.ABC):
         return self._kernels[wanted, lanes]
 
 
-class _Function(Program):
-    def __init__(self, traced: Traced, arguments: Any):
-        operands, self._structure = jax.tree.flatten((traced, arguments))
-        inputs = [jax.ShapeDtypeStruct(jnp.shape(x), jnp.result_type(x)) for x in operands]
-        super().__init__(inputs, jax.tree.leaves(traced.result), None)
-
-    def compute(self, *operands: jax.Array) -> Arrays:
-        traced, arguments = jax.tree.unflatten(self._structure, operands)
-        return jax.tree.leaves(traced(*arguments))
-
-
-def natively(function: Callable[..., Any], *examples: Any) -> Callable[..., Any]:
-    """`function`, for arguments like `examples`, as a program. It has no derivative."""
-    traced = trace(function, *examples)
-    program = _Function(traced, examples)
-
-    def call(*arguments: Any) -> Any:
-        operands = lax.stop_gradient(jax.tree.leaves((traced, arguments)))
-        return traced.code.result.unflatten(program(*operands))
-
-    return call
+def present(arrays: Arrays) -> Wanted:
+    """The numbers of the derivatives that are not zero."""
+    return tuple(i for i, array in enumerate(arrays) if array is not None)
 
 
 _program_p = Primitive("jaxmbd_program")

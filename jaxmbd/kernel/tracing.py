@@ -107,12 +107,16 @@ def trace(function: Callable[..., Any], *examples: Any, capture_arrays: bool = F
     jaxpr = Jaxpr(
         [], [*body.constvars, *body.invars], body.outvars, body.eqns, body.effects, origin
     )
-    # What is dead would otherwise be differentiated and folded too.
-    jaxpr = partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars), instantiate=True)[0]
+    jaxpr = without_dead_code(jaxpr)
     is_lasting = capture_arrays and is_plain_call()  # or else the function might hold a tracer
     source = functools.partial(trace, function, *examples, capture_arrays=True)
     code = Code(jaxpr, constants, jax.tree.structure(result), source if is_lasting else None)
     return Traced([const for const, captured in pairs if captured], code)
+
+
+def without_dead_code(jaxpr: Jaxpr) -> Jaxpr:
+    """It would otherwise be differentiated and folded too."""
+    return partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars), instantiate=True)[0]
 
 
 def _fingerprint(item: Any) -> Hashable:

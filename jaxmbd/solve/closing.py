@@ -8,6 +8,7 @@ import numpy as np
 from jax import lax
 
 from jaxmbd.core.vectors import Array, dot, join
+from jaxmbd.kernel.derivatives import variation
 from jaxmbd.solve.elimination import solve_constrained
 from jaxmbd.solve.matrices import Matrix, constrained, matrix_from, times
 from jaxmbd.solve.scales import Scales
@@ -87,8 +88,7 @@ def closed_in_stages(
         iterate,
         (still, jnp.zeros(directions.shape[0]), True, 0),
     )
-    last_step = newton_step(given, shift, multipliers)[0]
-    return system.displaced(guess, shift + (last_step - lax.stop_gradient(last_step)))
+    return system.displaced(guess, shift + variation(newton_step(given, shift, multipliers)[0]))
 
 
 class _Search(NamedTuple):
@@ -133,7 +133,7 @@ def closed_by_priority(
     # The iterations carry no derivative. One more step gives it, by the implicit function theorem.
     errors = conditions(system, guess, play, shift)
     last_step = newton_step(linearised(shift)[0], errors, shift, is_held)
-    return system.displaced(guess, shift + (last_step - lax.stop_gradient(last_step))), is_held
+    return system.displaced(guess, shift + variation(last_step)), is_held
 
 
 def _free_coordinates(metric: Array, jacobian: Array, preference: np.ndarray) -> Array:

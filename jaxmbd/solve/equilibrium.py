@@ -5,20 +5,25 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxmbd.core.conversion import as_float64
 from jaxmbd.core.errors import ModelError
-from jaxmbd.core.vectors import Array, Scalar
+from jaxmbd.core.vectors import Array, Scalar, split
+from jaxmbd.kernel.derivatives import variation, varying_as
+from jaxmbd.kernel.native import native
 from jaxmbd.kernel.tracing import is_plain_call
 from jaxmbd.solve.blame import first_fault
-from jaxmbd.solve.load_stepping import stepped_to_rest
-from jaxmbd.solve.rest import MAX_DENSE
+from jaxmbd.solve.dense import MAX_DENSE, dense_response
+from jaxmbd.solve.load_stepping import sparse_response, stepped_to_rest
+from jaxmbd.solve.rest import assembled, imbalance
 from jaxmbd.solve.sinking import sunk_to_rest
 from jaxmbd.solve.state import State, check_model_and_start
 from jaxmbd.solve.status import Ending, Names, Status
 from jaxmbd.solve.validity import START_OK_RULE, validity
 from jaxmbd.system.building import system_of
-from jaxmbd.system.layout import VELOCITIES
+from jaxmbd.system.equations import System
+from jaxmbd.system.layout import VELOCITIES, Motion
 from jaxmbd.system.model import Model
 
 
@@ -58,10 +63,11 @@ def _equilibrium(model: Model, time: Array, start: State | None, may_be_unstable
     system = system_of(model, time) if start is None else start.system_of(model, time)
     earlier = None if start is None else start.motion_in(system)
     rules, are_valid = validity(model, {START_OK_RULE: start.ok} if start else {})
-    if system.patches and (model.has_mesh or system.layout.size(VELOCITIES) > MAX_DENSE):
-        outcome = stepped_to_rest(system, earlier, may_be_unstable)
+    frozen = lax.stop_gradient((system, earlier))
+    if _is_loaded_in_steps(system):
+        outcome = stepped_to_rest(*frozen, may_be_unstable)
     else:
-        outcome = sunk_to_rest(system, earlier)
+        outcome = sunk_to_rest(*frozen)
 
     owners = np.repeat(
         np.flatnonzero(np.isin(model.names, [*model.bodies])), system.layout.velocities
@@ -79,6 +85,36 @@ def _equilibrium(model: Model, time: Array, start: State | None, may_be_unstable
         (Status.NO_EQUILIBRIUM, unbalanced),
     )
     void = jnp.where(fault.status == Status.OK, 1.0, jnp.nan)
-    motion = jax.tree.map(lambda values: values * void, outcome.motion)
+    motion = varying_as(_rebalanced, outcome.motion, system, earlier)
+    motion = jax.tree.map(lambda values: values * void, motion)
     ending = Ending(fault, time, outcome.iterations, 0, outcome.iterations, False)
     return State(model, time, motion, None, ending, Names(model.names, rules))
+
+
+def _is_loaded_in_steps(system: System) -> bool:
+    is_large = system.model.has_mesh or system.layout.size(VELOCITIES) > MAX_DENSE
+    return bool(system.patches) and is_large
+
+
+def _rebalanced(motion: Motion, system: System, earlier: Motion | None) -> Motion:
+    """By the implicit function theorem, rest has the derivative of one more Newton step."""
+    carried, unbalanced = _carried(motion, system, earlier)
+    frozen = lax.stop_gradient(system)
+    respond = sparse_response if _is_loaded_in_steps(system) else dense_response
+    response = respond(frozen, motion, variation(unbalanced))
+    shift, multipliers = split(response, [len(motion.velocity), len(motion.multipliers)])
+    position = carried.position + frozen.position_rate(motion.position, shift)
+    return carried._replace(position=position, multipliers=multipliers)
+
+
+@native
+def _carried(motion: Motion, system: System, earlier: Motion | None) -> tuple[Motion, Array]:
+    """`motion`, moved as the assembled position moves, and its imbalance.
+
+    That decides how it moves along a direction without stiffness.
+    """
+    rest, frozen = assembled(system, earlier)[0], lax.stop_gradient(system)
+    shift = frozen.velocity_along(lax.stop_gradient(rest.position), variation(rest.position))
+    position = motion.position + frozen.position_rate(motion.position, shift)
+    carried = rest._replace(position=position).motion(motion.multipliers)
+    return carried, imbalance(system, carried)

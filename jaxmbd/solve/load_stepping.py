@@ -6,16 +6,16 @@ over a limit point. A mechanism that nothing holds at first cannot be loaded gra
 whole load, tied to its last position by springs that soften from step to step.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jaxmbd.core.vectors import Array, join, split
-from jaxmbd.kernel.program import natively
+from jaxmbd.kernel.native import native
 from jaxmbd.kernel.tables import choose
-from jaxmbd.solve.rest import Found, Rest, assembled
+from jaxmbd.solve.rest import Found, Rest, assembled, imbalance
 from jaxmbd.solve.scales import Scales
 from jaxmbd.solve.stiffness import NOISE, Stiffness
 from jaxmbd.system.cutting import Role
@@ -58,16 +58,11 @@ class _Search(NamedTuple):
     is_balanced: Array
 
 
-def _imbalance(system: System, motion: Motion) -> Array:
-    residuals = system.residuals(motion, jnp.zeros(()), motion.multipliers)
-    return join([residuals.force, residuals.position_errors])
-
-
-def _firming(system: System, motion: Motion, imbalance: Array) -> tuple[Array, Array]:
+def _firming(system: System, motion: Motion, unbalanced: Array) -> tuple[Array, Array]:
     """For each kilogram: the stiffness that the loads would stretch by the size, and the least."""
     scales, stiffness = Scales.of(system), Stiffness(system, motion)
     spans, mass = jnp.where(system.is_angular, scales.size, 1.0), stiffness.mass()
-    loads = jnp.abs(imbalance[: len(spans)]) / spans
+    loads = jnp.abs(unbalanced[: len(spans)]) / spans
     firm = loads.sum() / scales.size / mass
     least = _SOFTEST * firm + NOISE * stiffness.largest()[0] / mass
     return firm, jnp.where(least > 0, least, 1.0)
@@ -87,8 +82,8 @@ def _without_potential(system: System, motion: Motion, size: Array) -> Array:
 
 def _follow_loads(rest: Rest, may_be_unstable: Array) -> _Search:
     system, scales, start = rest.system, Scales.of(rest.system), rest.motion()
-    initial, still = _imbalance(system.partly_loaded(0.0), start), start.velocity
-    whole = _imbalance(system, start)
+    initial, still = imbalance(system.partly_loaded(0.0), start), start.velocity
+    whole = imbalance(system, start)
     firm, least = _firming(system, start, whole)
     spans = jnp.where(system.is_angular, scales.size, 1.0)
     loads = jnp.sum(jnp.abs(whole[: len(spans)]) / spans)
@@ -103,17 +98,15 @@ def _follow_loads(rest: Rest, may_be_unstable: Array) -> _Search:
 
     def iterate(search: _Search) -> _Search:
         pace, trial, is_first = search.pace, search.trial, search.corrections == 0
-        share, stiffness = (
-            pace.share + pace.stride,
-            Stiffness(system.partly_loaded(pace.share + pace.stride), trial),
-        )
+        share = pace.share + pace.stride
+        stiffness = Stiffness(system.partly_loaded(share), trial)
         factors = stiffness.factors(least + pace.tie, least, search.last_step)
         pull = jnp.pad(
             pace.tie * system.momentum(trial.position, search.offset), (0, len(trial.multipliers))
         )
 
         def shortfall(share: Array) -> Array:
-            return (1 - share) * initial - _imbalance(system.partly_loaded(share), trial)
+            return (1 - share) * initial - imbalance(system.partly_loaded(share), trial)
 
         newton = factors.solve(shortfall(share) - pull)
         step, change = split(newton, [len(still), len(trial.multipliers)])
@@ -222,60 +215,24 @@ def _retreat(
     return choose(is_tied, tied, loading), is_stuck
 
 
-@jax.custom_jvp
+@native
 def stepped_to_rest(system: System, earlier: Motion | None, may_be_unstable: Array) -> Found:
     """With `may_be_unstable`, it goes straight on where a perfect structure would buckle."""
-
-    def search() -> Found:
-        rest, gaps = assembled(system, earlier)
-        found = _follow_loads(rest, may_be_unstable)
-        motion, share = found.accepted, found.pace.stable_share
-        force, errors = split(
-            _imbalance(system, motion), [len(motion.velocity), len(motion.multipliers)]
-        )
-        is_closed = found.is_balanced & jnp.all(Scales.of(system).is_closed(errors, 1e-7))
-        is_upright = found.is_balanced & may_be_unstable
-        stable_share = jnp.where(is_upright, jnp.inf, share)
-        # Flexible bodies may close a gap that their rigid twins could not.
-        gaps = jnp.where(is_closed | (stable_share < 1), 0.0, gaps)
-        return Found(
-            motion,
-            gaps,
-            jnp.where(is_closed, 0.0, jnp.abs(force) + 1e-300),
-            stable_share,
-            found.iterations,
-        )
-
-    return natively(search)()
+    rest, gaps = assembled(system, earlier)
+    found = _follow_loads(rest, may_be_unstable)
+    motion = found.accepted
+    sizes = [len(motion.velocity), len(motion.multipliers)]
+    force, errors = split(imbalance(system, motion), sizes)
+    is_closed = found.is_balanced & jnp.all(Scales.of(system).is_closed(errors, 1e-7))
+    stable_share = jnp.where(found.is_balanced & may_be_unstable, jnp.inf, found.pace.stable_share)
+    # Flexible bodies may close a gap that their rigid twins could not.
+    gaps = jnp.where(is_closed | (stable_share < 1), 0.0, gaps)
+    leftover = jnp.where(is_closed, 0.0, jnp.abs(force) + 1e-300)
+    return Found(motion, gaps, leftover, stable_share, found.iterations)
 
 
-@stepped_to_rest.defjvp
-def _rest_tangent(primals: Any, tangents: Any) -> tuple[Found, Found]:
-    """By the implicit function theorem. A free direction moves as the assembled position does."""
-    system, outcome = primals[0], stepped_to_rest(*primals)
-    motion = outcome.motion
-
-    def imbalance(system: System, earlier: Motion | None) -> tuple[Array, Motion]:
-        rest = assembled(system, earlier)[0]
-        drift = rest.position - lax.stop_gradient(rest.position)
-        shift = primals[0].velocity_along(lax.stop_gradient(rest.position), drift)
-        carried = rest._replace(
-            position=motion.position + primals[0].position_rate(motion.position, shift)
-        )
-        return _imbalance(system, carried.motion(motion.multipliers)), carried.motion(
-            motion.multipliers
-        )
-
-    change, carried = jax.jvp(imbalance, primals[:2], tangents[:2])[1]
-    least = _firming(
-        system, motion, _imbalance(system, motion._replace(multipliers=0 * motion.multipliers))
-    )[1]
-    (response,) = Stiffness(system, motion).solver(0.0, least, 1)(-change[None])
-    shift, multipliers = split(response, [len(motion.velocity), len(motion.multipliers)])
-    moved = carried._replace(
-        position=carried.position + system.position_rate(motion.position, shift),
-        multipliers=multipliers,
-    )
-    return outcome, jax.tree.map(jax.custom_derivatives.zero_from_primal, outcome)._replace(
-        motion=moved
-    )
+@native
+def sparse_response(system: System, motion: Motion, change: Array) -> Array:
+    """The shift, then the multipliers, that cancel a small `change` of the imbalance."""
+    loads = imbalance(system, motion._replace(multipliers=0 * motion.multipliers))
+    return Stiffness(system, motion).solver(0.0, _firming(system, motion, loads)[1])(-change)

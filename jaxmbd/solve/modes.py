@@ -7,21 +7,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.scipy.linalg import solve_triangular
 
 from jaxmbd.core.errors import ModelError, SimulationError, unknown_name
 from jaxmbd.core.quantities import is_traced
 from jaxmbd.core.vectors import Array, components, dot, join
+from jaxmbd.kernel.native import native
 from jaxmbd.solve import summaries
+from jaxmbd.solve.dense import MAX_DENSE, all_modes
 from jaxmbd.solve.equilibrium import state_at_rest
 from jaxmbd.solve.outcome import over_batch
-from jaxmbd.solve.rest import MAX_DENSE, Rest, eigenpairs
+from jaxmbd.solve.rest import Rest
 from jaxmbd.solve.state import State, check_model_and_start
 from jaxmbd.solve.subspace import lowest_modes
 from jaxmbd.system.close_ups import about_frame
 from jaxmbd.system.model import Model
 
-_NEUTRAL = 1e-14  # a squared frequency below this share of the largest is rounding
 _USUAL_OF_MANY, _MOST_OF_MANY = 10, 80
 
 
@@ -65,8 +65,7 @@ def modes(model: Model, *, at: State | None = None, count: int | None = None) ->
             gives ten by default, and at most 80.
     """
     check_model_and_start(model, at)
-    outlines = model.outlines
-    coordinates = sum(len(outlines[name].is_angular(model.space)) for name in model.bodies)
+    coordinates = model.coordinate_count
     is_dense = coordinates <= MAX_DENSE or model.is_small
     most = coordinates if is_dense else _MOST_OF_MANY
     if count is not None and not (isinstance(count, int | np.integer) and 0 < count <= most):
@@ -92,22 +91,13 @@ def modes(model: Model, *, at: State | None = None, count: int | None = None) ->
 @jax.jit(static_argnames=("lowest", "is_balanced"))
 def _modes(state: State, lowest: int | None, is_balanced: bool) -> tuple[Array, Array, Array]:
     system, motion = state.system_of(state.model, state.time), state._motion
-    rest = Rest(system, motion.position, motion.law_states, motion.latches)
+    rest = Rest.of(system, motion)
     squares, shapes, multipliers = (
-        _all_modes(rest)
+        all_modes(rest)
         if lowest is None
         else lowest_modes(rest, motion.multipliers if is_balanced else None, lowest)
     )
-    motion = rest.motion(multipliers)
-
-    def resistance(velocity: Array) -> Array:
-        return system.residuals(
-            motion._replace(velocity=velocity), jnp.zeros(()), multipliers
-        ).force
-
-    damping = jax.vmap(
-        lambda shape: dot(shape, jax.jvp(resistance, (motion.velocity,), (shape,))[1])
-    )(shapes)
+    damping = _damping(rest, multipliers, shapes)
     is_bound = (squares != 0) & ~jnp.isinf(squares)
     rates = jnp.sqrt(jnp.abs(jnp.where(is_bound, squares, 1.0)))
     largest = jnp.abs(shapes / rest.units).argmax(1, keepdims=True)
@@ -120,30 +110,18 @@ def _modes(state: State, lowest: int | None, is_balanced: bool) -> tuple[Array, 
     )
 
 
-def _all_modes(rest: Rest) -> tuple[Array, Array, Array]:
-    """Their squared angular frequencies, their shapes, and the multipliers."""
-    multipliers, freedom = rest.balance()[1], rest.freedom()
-    size = len(freedom)
+@native
+def _damping(rest: Rest, multipliers: Array, shapes: Array) -> Array:
+    """The power that each shape, taken as a velocity, would lose."""
+    motion = rest.motion(multipliers)
 
-    # Locked directions get a mass and the highest frequency, so that every shape stays fixed.
-    mass = rest.mass()
-    locked = (np.eye(size) - freedom) * lax.stop_gradient(jnp.trace(mass) / size)
-    factor = jnp.linalg.cholesky(freedom @ mass @ freedom + locked)
-    whitening = solve_triangular(factor, np.eye(size), lower=True)
-    basis = freedom @ whitening.T
-    unscaled = rest.stiffness(multipliers, is_geared=True)
-    stiffness = basis.T @ unscaled @ basis
-    ceiling = lax.stop_gradient(2 * jnp.abs(stiffness).sum(axis=1).max() + 1e-6)
-    squares, axes = eigenpairs(stiffness + ceiling * whitening @ locked @ whitening.T)
+    def resistance(velocity: Array) -> Array:
+        moving = motion._replace(velocity=velocity)
+        return rest.system.residuals(moving, jnp.zeros(()), multipliers).force
 
-    freedoms = jnp.round(jnp.nan_to_num(lax.stop_gradient(jnp.trace(freedom)), nan=size)).astype(
-        int
+    return lax.map(
+        lambda shape: dot(shape, jax.jvp(resistance, (motion.velocity,), (shape,))[1]), shapes
     )
-    is_free = np.arange(size) < freedoms
-    shapes = jnp.where(is_free[:, None], (basis @ axes).T, 0.0)
-    noise = ceiling + jnp.abs(unscaled).sum(axis=1).max() * (shapes**2).sum(axis=1)
-    squares = jnp.where(jnp.abs(squares) < _NEUTRAL * noise, 0.0, squares)
-    return jnp.where(is_free, squares, np.inf), shapes * rest.units, multipliers
 
 
 @jax.jit(static_argnames="frame")

@@ -16,9 +16,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.custom_derivatives import SymbolicZero
 
 from jaxmbd.core.vectors import Array, Scalar, dot, join, split
+from jaxmbd.kernel.derivatives import tangent_of
 from jaxmbd.solve.matrices import bordered, factorised, matrix_from, times
 from jaxmbd.system.equations import System
 from jaxmbd.system.layout import CONSTRAINTS, LAW_STATES, VELOCITIES, Layout
@@ -230,15 +230,7 @@ def implicit_root(residual: Residual, matrix_at: Callable[[Array], Any], root: A
 @functools.partial(implicit_root.defjvp, symbolic_zeros=True)
 def _root_tangent(primals: Any, tangents: Any) -> tuple[Array, Array]:
     residual, matrix_at, root = primals
-    leaves, tree = jax.tree.flatten(residual)
-    rates = jax.tree.leaves(tangents[0])
-    moving = {i: rate for i, rate in enumerate(rates) if not isinstance(rate, SymbolicZero)}
-
-    def at_root(replaced: dict[int, Array]) -> Any:
-        varied = [replaced.get(i, leaf) for i, leaf in enumerate(leaves)]
-        return jax.tree.unflatten(tree, varied)(root)
-
-    _, imbalance = jax.jvp(at_root, ({i: leaves[i] for i in moving},), (moving,))
+    imbalance = tangent_of(lambda varied: varied(root), residual, tangents[0])
     _, push = jax.linearize(residual, root)
     matrix = matrix_at(root)
     solvers = (

@@ -1,34 +1,31 @@
-"""A mechanism held at rest and linearised, as dense matrices.
-
-Angles are scaled by the model's size, so that every coordinate is a length.
-"""
+"""A mechanism that is held at rest."""
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import lax
 
-from jaxmbd.core.vectors import Array
+from jaxmbd.core.vectors import Array, join
 from jaxmbd.solve.assembly import assemble_position
-from jaxmbd.solve.elimination import solve_constrained
+from jaxmbd.solve.matrices import constrained, constraint_jacobian
 from jaxmbd.solve.scales import Scales
-from jaxmbd.solve.stillness import restoring_force
 from jaxmbd.system.equations import System
-from jaxmbd.system.layout import VELOCITIES, Motion
-
-MAX_DENSE = 180  # coordinates
-_REPEATED = 1e-11  # eigenvalues that differ by less than this share of the largest are equal
+from jaxmbd.system.layout import CONSTRAINTS, VELOCITIES, Motion
 
 
 class Rest(NamedTuple):
-    """Every drive holds the position that it has at the start."""
+    """Every drive holds the position that it has at the start.
+
+    Its shifts and forces have angles scaled by the model's size, so every coordinate is a length.
+    """
 
     system: System
     position: Array
     law_states: Array
     latches: Array
+
+    @classmethod
+    def of(cls, system: System, motion: Motion) -> "Rest":
+        return cls(system, motion.position, motion.law_states, motion.latches)
 
     @property
     def units(self) -> Array:
@@ -41,49 +38,26 @@ class Rest(NamedTuple):
     def errors(self) -> Array:
         return self.system.position_errors(self.position, jnp.zeros(()))
 
-    @jax.jit
-    def jacobian(self) -> Array:
-        return self.system.constraint_jacobian(self.position, jnp.zeros(())) * self.units
-
-    def mass(self) -> Array:
-        return self.system.mass_matrix(self.position) * self.units * self.units[:, None]
-
     def motion(self, multipliers: Array | None = None) -> Motion:
-        still = jnp.zeros(len(self.units))
+        still = jnp.zeros(self.system.layout.size(VELOCITIES))
         if multipliers is None:
-            multipliers = jnp.zeros(sum(self.system.layout.constraints))
+            multipliers = jnp.zeros(self.system.layout.size(CONSTRAINTS))
         return Motion(self.position, still, still, multipliers, self.law_states, self.latches)
 
-    def resistance(self, motion: Motion) -> tuple[Array, Array]:
-        """The opposite of all the forces on the coordinates, and the rates of the law states."""
-        residuals = self.system.residuals(motion, jnp.zeros(()), motion.multipliers)
-        return residuals.force * self.units, residuals.law_rates
+    def applied(self) -> Array:
+        """Every force but the reactions."""
+        motion = self.motion()
+        return -self.system.residuals(motion, jnp.zeros(()), motion.multipliers).force * self.units
 
-    @jax.jit
-    def nearest(self, wanted: Array, errors: Array) -> tuple[Array, Array]:
-        """The shift nearest to `wanted` that cancels constraint `errors`, and its multipliers."""
-        return solve_constrained(np.eye(len(wanted)), self.jacobian(), wanted, -errors)
+    def nearest(self, wanted: Array, errors: Array | None = None) -> tuple[Array, Array]:
+        """The shift nearest to `wanted` that cancels constraint `errors`, and its multipliers.
 
-    def freedom(self) -> Array:
-        """The projector on to the shifts that the constraints allow."""
-        closed = np.zeros(sum(self.system.layout.constraints))
-        return jax.vmap(lambda push: self.nearest(push, closed)[0])(np.eye(len(self.units)))
-
-    @jax.jit
-    def balance(self) -> tuple[Array, Array, Array]:
-        """The force that the constraints cannot take, their multipliers, and the largest force."""
-        applied = -self.resistance(self.motion())[0]
-        closed = np.zeros(sum(self.system.layout.constraints))
-        leftover, multipliers = self.nearest(applied, closed)
-        return leftover, multipliers, jnp.max(jnp.abs(applied))
-
-    @jax.jit(static_argnames="is_geared")
-    def stiffness(self, multipliers: Array, is_geared: bool = False) -> Array:
-        """With the stiffening by the reactions."""
-        restoring = restoring_force(self.system, self.motion(multipliers), is_geared)
-        return self.units[:, None] * jax.vmap(restoring, out_axes=1)(
-            self.units * np.eye(len(self.units))
-        )
+        Given a force, these are the share that the constraints cannot take, and their reactions.
+        """
+        jacobian, units = constraint_jacobian(self.system, self.position, jnp.zeros(())), self.units
+        target = jnp.zeros(jacobian.shape[0]) if errors is None else -errors
+        shift, multipliers = constrained(None, jacobian, 1 / units**2)(wanted / units, target)
+        return shift / units, multipliers
 
 
 class Found(NamedTuple):
@@ -108,12 +82,7 @@ def assembled(system: System, earlier: Motion | None) -> tuple[Rest, Array]:
     return Rest(system, position, *system.initial_states(position, still)), gaps
 
 
-def eigenpairs(matrix: Array) -> tuple[Array, Array]:
-    """Of the symmetric part. Unlike JAX's, their derivatives stay finite for repeated values."""
-    matrix = (matrix + matrix.T) / 2
-    values, vectors = jnp.linalg.eigh(lax.stop_gradient(matrix))
-    change = vectors.T @ (matrix - lax.stop_gradient(matrix)) @ vectors
-    gaps = values - values[:, None]
-    is_distinct = jnp.abs(gaps) > _REPEATED * jnp.abs(values).max()
-    mixing = jnp.where(is_distinct, change / jnp.where(is_distinct, gaps, 1.0), 0.0)
-    return values + jnp.diag(change), vectors + vectors @ mixing
+def imbalance(system: System, motion: Motion) -> Array:
+    """The unscaled forces on the coordinates, then the errors of the constraints."""
+    residuals = system.residuals(motion, jnp.zeros(()), motion.multipliers)
+    return join([residuals.force, residuals.position_errors])

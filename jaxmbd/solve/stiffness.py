@@ -1,15 +1,16 @@
 """A large model at rest, linearised: its stiffness as a sum of patches, and solves with it."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from jaxmbd.core.vectors import Array, dot, join, split
-from jaxmbd.kernel.program import natively
 from jaxmbd.kernel.stacking import over_rows, taken
 from jaxmbd.solve.block_elimination import BlockFactors
 from jaxmbd.solve.matrices import (
@@ -58,13 +59,15 @@ class _Braced(NamedTuple):
         return self.factors.solve(right_side) + braces * right_side
 
 
-class Stiffness(NamedTuple):
+class Stiffness(eqx.Module):
     """With the stiffening by the reactions."""
 
     system: System
     motion: Motion
-    is_vibrating: bool = False  # law states then follow a shift, and only the symmetric part counts
+    # Law states then follow a shift, and only the symmetric part counts.
+    is_vibrating: bool = eqx.field(static=True, default=False)
 
+    @jax.jit
     def matrix(self, last_step: tuple[Array, Array] | None = None) -> Sparse:
         """After a `last_step` from a position by an increment, the bodies are `relieved` of it."""
 
@@ -85,15 +88,15 @@ class Stiffness(NamedTuple):
         """On the diagonal: the stiffness in N/m, and its ratio to the mass."""
         stiffnesses = jnp.abs(diagonal_of(self.matrix()))
         masses = diagonal_of(mass_matrix(self.system, self.motion.position))
-        return jnp.max(stiffnesses / Scales.of(self.system).levers ** 2), jnp.max(
-            stiffnesses / masses
-        )
+        linear = stiffnesses / Scales.of(self.system).levers ** 2
+        return jnp.max(linear), jnp.max(stiffnesses / masses)
 
     def mass(self) -> Array:
         """Of all the bodies, times the number of directions that they move in."""
         is_linear = ~self.system.is_angular * 1.0
         return jnp.sum(self.system.momentum(self.motion.position, is_linear) * is_linear)
 
+    @jax.jit
     def factors(
         self, firming: Array, least: Array, last_step: tuple[Array, Array] | None = None
     ) -> _Braced:
@@ -119,58 +122,34 @@ class Stiffness(NamedTuple):
 
     def product(self, firming: Any) -> Callable[[Array], Array]:
         """With the same matrix. It is taken from the strains, which loses far less to rounding."""
-        system, motion = self.system, self.motion
-        jacobian = constraint_jacobian(system, motion.position, jnp.zeros(()))
-        restoring = restoring_force(system, motion, self.is_vibrating)
+        jacobian = constraint_jacobian(self.system, self.motion.position, jnp.zeros(()))
+        return functools.partial(self._product, firming, jacobian)
 
-        def of(unknowns: Array) -> Array:
-            shift, multipliers = split(unknowns, jacobian.shape[::-1])
-            force = restoring(shift)
-            if self.is_vibrating and not system.has_potential:
-                force = (force + jax.linear_transpose(restoring, shift)(shift)[0]) / 2
-            force += firming * system.momentum(motion.position, shift) + times(
-                jacobian.T, multipliers
-            )
-            return join([force, times(jacobian, shift)])
+    @jax.jit
+    def _product(self, firming: Array, jacobian: Sparse, unknowns: Array) -> Array:
+        system, restoring = (
+            self.system,
+            restoring_force(self.system, self.motion, self.is_vibrating),
+        )
+        shift, multipliers = split(unknowns, jacobian.shape[::-1])
+        force = restoring(shift)
+        if self.is_vibrating and not system.has_potential:
+            force = (force + jax.linear_transpose(restoring, shift)(shift)[0]) / 2
+        force += firming * system.momentum(self.motion.position, shift)
+        return join([force + times(jacobian.T, multipliers), times(jacobian, shift)])
 
-        return of
-
-    def solver(self, firming: Any, floor: Any, count: int) -> Callable[[Array], Array]:
-        """For `count` right sides, in the native kernel and with derivatives.
+    def solver(self, firming: Any, floor: Any) -> Callable[[Array], Array]:
+        """It has a derivative by the right side alone.
 
         A further `floor` of firming keeps a direction without stiffness still, and is refined away
         in the others.
         """
-        frozen, firmings = lax.stop_gradient((self[:2], (firming, floor)))
-        size = len(self.motion.velocity) + len(self.motion.multipliers)
-
-        both = firmings[0] + firmings[1]
-
-        def solve(right_sides: Array, is_transposed: bool) -> Array:
-            linearised = Stiffness(*frozen, self.is_vibrating)
-            factors, product = (
-                linearised.factors(both, both),
-                linearised.product(firmings[0]),
-            )
-            if is_transposed:
-                factors, pull = factors.transposed, jax.linear_transpose(product, right_sides[0])
-                product = lambda unknowns: pull(unknowns)[0]  # noqa: E731
-            weights = jnp.pad(Scales.of(frozen[0]).levers ** 2, (0, len(self.motion.multipliers)))
-            return lax.map(
-                lambda own: refined(
-                    lambda x: dot(weights * x, x), _TOLERANCE, factors.solve, product, own
-                ),
-                right_sides,
-            )
-
-        example = jax.ShapeDtypeStruct((count, size), float)
-        forward = natively(lambda sides: solve(sides, False), example)
-        backward = (
-            forward if self.is_vibrating else natively(lambda sides: solve(sides, True), example)
+        factors = self.factors(firming + floor, firming + floor)
+        weights = jnp.pad(Scales.of(self.system).levers ** 2, (0, len(self.motion.multipliers)))
+        solve, transposed = (
+            functools.partial(refined, lambda x: dot(weights * x, x), _TOLERANCE, own.solve)
+            for own in (factors, factors.transposed)
         )
-        return lambda sides: lax.custom_linear_solve(
-            jax.vmap(self.product(firming)),
-            sides,
-            lambda _, b: forward(b),
-            lambda _, b: backward(b),
+        return lambda side: lax.custom_linear_solve(
+            self.product(firming), side, solve, transposed, symmetric=self.is_vibrating
         )

@@ -21,7 +21,7 @@ from jaxmbd.system.layout import Motion
 _POWER_ITERATIONS = 8
 
 
-def restoring_force(system: System, motion: Motion, is_geared: bool) -> Callable[[Any], Array]:
+def restoring_force(system: System, motion: Motion, is_geared: Any) -> Callable[[Any], Array]:
     """The stiffness times a shift. If `is_geared`, law states follow it as they do a velocity."""
 
     def response(position: Array, velocity: Array, law_states: Array) -> tuple[Array, Array]:
@@ -32,10 +32,11 @@ def restoring_force(system: System, motion: Motion, is_geared: bool) -> Callable
     def of(shift: Array) -> Array:
         position, velocity, law_states = motion.position, motion.velocity, motion.law_states
         law_shift = jnp.zeros_like(law_states)
-        if is_geared and len(law_states):
-            law_shift = jax.jvp(
+        if is_geared is not False and len(law_states):
+            law_rates = jax.jvp(
                 lambda own: response(position, own, law_states)[1], (velocity,), (shift,)
             )[1]
+            law_shift = jnp.where(is_geared, law_rates, 0.0)
         changes = (system.position_rate(position, shift), law_shift)
         return jax.jvp(
             lambda at, states: response(at, velocity, states)[0], (position, law_states), changes

@@ -1,23 +1,20 @@
 """The lowest modes of a large model, by subspace iteration on its shifted inverse."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.scipy.linalg import solve_triangular
 
 from jaxmbd.core.vectors import Array
-from jaxmbd.kernel.program import natively
-from jaxmbd.solve.matrices import constrained, constraint_jacobian
-from jaxmbd.solve.rest import Rest, eigenpairs
+from jaxmbd.kernel.derivatives import variation, varying_as
+from jaxmbd.kernel.native import native
+from jaxmbd.solve.dense import inverse_gaps
+from jaxmbd.solve.rest import Rest
 from jaxmbd.solve.scales import Scales
 from jaxmbd.solve.stiffness import NOISE, Stiffness
-from jaxmbd.system.equations import System
-from jaxmbd.system.layout import Motion
 
 _MAX_ITERATIONS = 500
 _TOLERANCE = 1e-8  # of a mode's residual
@@ -28,111 +25,117 @@ _LOCKED = 1e-15  # a flexibility below this share of the largest is that of a co
 
 def lowest_modes(rest: Rest, multipliers: Array | None, count: int) -> tuple[Array, Array, Array]:
     """Their squared angular frequencies, which are NaN if not found; shapes; and multipliers."""
-    system = rest.system
-    if multipliers is None:
-        unloaded, time = rest.motion(), jnp.zeros(())
-        applied = -system.residuals(unloaded, time, unloaded.multipliers).force
-        nearest = constrained(
-            None, constraint_jacobian(system, rest.position, time), Scales.of(system).metric
-        )
-        _, multipliers = nearest(applied, unloaded.multipliers)
-    motion = rest.motion(multipliers)
-    least, firming = natively(lambda: _firm_enough(Stiffness(system, motion, True)))()
-    flexibilities, shapes = _converged(count, system, motion, firming)
-    flexibilities, shapes = flexibilities[:count], shapes[:count]
-    is_free = ~(flexibilities <= 1e2 * _LOCKED * flexibilities[0])
+    multipliers = _reactions(rest) if multipliers is None else multipliers
+    stiffness = Stiffness(rest.system, rest.motion(multipliers), is_vibrating=True)
+    frozen = lax.stop_gradient(stiffness)
+    least, firming, levers = _firm_enough(frozen)
+    found = _converged(frozen, firming, levers, count)
+    varied = varying_as(functools.partial(_perturbed, count), found, stiffness, firming)
+    flexibilities, shapes = (each[:count] for each in varied)
+    is_free = _is_free(flexibilities)
     squares = 1 / jnp.where(is_free, flexibilities, 1.0) - firming
     squares = jnp.where(jnp.abs(squares) < _NEUTRAL * least, 0.0, squares)
-    return (
-        jnp.where(is_free, squares, np.inf),
-        jnp.where(is_free[:, None], shapes, 0.0),
-        multipliers,
-    )
+    squares = jnp.where(is_free, squares, np.inf)
+    return squares, jnp.where(is_free[:, None], shapes, 0.0), multipliers
 
 
-class _Subspace(NamedTuple):
-    basis: Array  # rows of unit modal mass, which are orthogonal
-    deflections: Array  # under the inertia of each
-    flexibility: Array
+def _is_free(flexibilities: Array) -> Array:
+    return ~(flexibilities <= 1e2 * _LOCKED * flexibilities[0])
 
 
-def _iteration(
-    system: System, motion: Motion, firming: Array, width: int
-) -> Callable[[Array], _Subspace]:
-    """From any rows that span a subspace."""
-    solve = Stiffness(system, motion, True).solver(firming, 0.0, width)
-
-    def iterate(shapes: Array) -> _Subspace:
-        basis = jnp.linalg.qr(shapes.T)[0].T
-        forces = jax.vmap(system.momentum, (None, 0))(motion.position, basis)
-        factor = jnp.linalg.cholesky(basis @ forces.T)
-        basis, forces = jnp.split(
-            solve_triangular(factor, jnp.hstack([basis, forces]), lower=True), 2, axis=1
-        )
-        deflections = solve(jnp.pad(forces, [(0, 0), (0, len(motion.multipliers))]))[
-            :, : basis.shape[1]
-        ]
-        flexibility = forces @ deflections.T
-        # This keeps the rows independent in a model with fewer freedoms than there are rows.
-        deflections += _LOCKED * lax.stop_gradient(jnp.trace(flexibility)) * basis
-        return _Subspace(basis, deflections, flexibility)
-
-    return iterate
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _converged(count: int, system: System, motion: Motion, firming: Array) -> tuple[Array, Array]:
+def _converged(
+    stiffness: Stiffness, firming: Array, levers: Array, count: int
+) -> tuple[Array, Array]:
     """Flexibilities, largest first, and their shapes. Those beyond `count` only speed it up."""
-    width, levers = 2 * count + 8, Scales.of(system).levers
-    iterate = _iteration(system, motion, firming, width)
+    width, size = 2 * count + 8, len(levers)
 
-    def search(carry: Any) -> Any:
-        basis, deflections, flexibility = iterate(carry[0])
+    def iterate(carry: Any) -> Any:
+        basis = jnp.linalg.qr(carry[0].T)[0].T
+        forces = _momenta(stiffness, basis)
+        factor = jnp.linalg.cholesky(basis @ forces[:, :size].T)
+        unit_masses = solve_triangular(factor, jnp.hstack([basis, forces]), lower=True)
+        basis, forces = jnp.split(unit_masses, [size], axis=1)
+        deflections = _responses(stiffness, firming, forces)[:, :size]
+        flexibility = forces[:, :size] @ deflections.T
+        # This keeps the rows independent in a model with fewer freedoms than there are rows.
+        deflections += _LOCKED * jnp.trace(flexibility) * basis
+
         values, axes = jnp.linalg.eigh(-flexibility)
         shapes, deflections = axes.T @ basis, axes.T @ deflections
-        misses, sizes = (
-            jnp.linalg.norm(x * levers, axis=1)
-            for x in (deflections - axes.T @ flexibility.T @ basis, shapes)
-        )
-        allowed = -(_TOLERANCE * values + 1e3 * _LOCKED * values[0]) * sizes
-        return deflections, (-values, shapes), jnp.any((misses > allowed)[:count]), carry[3] + 1
+        misses = jnp.linalg.norm((deflections - axes.T @ flexibility.T @ basis) * levers, axis=1)
+        allowed = -(_TOLERANCE * values + 1e3 * _LOCKED * values[0])
+        is_rough = misses > allowed * jnp.linalg.norm(shapes * levers, axis=1)
+        return deflections, (-values, shapes), jnp.any(is_rough[:count]), carry[3] + 1
 
-    guess = jnp.cos(jnp.arange(1.0, width * len(levers) + 1) ** 2).reshape(
-        width, -1
-    )  # in no special directions
+    guess = jnp.cos(jnp.arange(1.0, width * size + 1) ** 2).reshape(width, -1)  # of no special kind
     _, (values, shapes), is_rough, _ = lax.while_loop(
         lambda carry: carry[2] & (carry[3] < _MAX_ITERATIONS),
-        search,
+        iterate,
         (guess, (jnp.zeros(width), guess), True, 0),
     )
     return jnp.where(is_rough, jnp.nan, values), shapes
 
 
-@_converged.defjvp
-def _converged_tangent(count: int, primals: Any, tangents: Any) -> Any:
-    """A derivative converges as the iteration does, so some more iterations give it."""
-    values, shapes = _converged(count, *primals)
+def _perturbed(
+    count: int, found: tuple[Array, Array], stiffness: Stiffness, firming: Array
+) -> tuple[Array, Array]:
+    """The first-order change of the modes that were `found`, as the `stiffness` changes.
 
-    def further(system: System, motion: Motion, firming: Array) -> tuple[Array, Array]:
-        iterate = _iteration(system, motion, firming, len(shapes))
-        start = _Subspace(shapes, shapes, jnp.diag(values))
-        last = lax.fori_loop(
-            0, _DIFFERENTIATED_ITERATIONS, lambda _, own: iterate(own.deflections), start
-        )
-        negated, axes = eigenpairs(-last.flexibility)
-        return -negated + 0 * values, axes.T @ last.basis
+    That of a shape is a sum over the other modes, and an iteration for what lies beyond them.
+    """
+    (values, shapes), frozen = found, lax.stop_gradient(stiffness)
+    size, is_wanted = shapes.shape[1], _is_free(values) & (np.arange(len(values)) < count)
+    forces = _momenta(frozen, shapes)
+    responses = _responses(frozen, firming, forces)
+    inertias = is_wanted[:, None] * variation(_momenta(stiffness, shapes))
+    loads = inertias - is_wanted[:, None] * variation(_products(stiffness, firming, responses))
+    changes, mixing = jnp.sum(responses * loads, axis=1), inverse_gaps(values)
+    own = jnp.where(is_wanted, values, 1.0)[:, None]
 
-    return jax.jvp(further, primals, tangents)
+    def correct(_: Any, shifts: Array) -> Array:
+        misses = _responses(frozen, firming, loads + _momenta(frozen, shifts))[:, :size]
+        misses -= own * shifts
+        shares = misses @ forces[:, :size].T
+        return shifts + (shares * mixing) @ shapes + (misses - shares @ shapes) / own
+
+    shifts = lax.fori_loop(0, _DIFFERENTIATED_ITERATIONS, correct, jnp.zeros_like(shapes))
+    # Among equal frequencies, all that is decided is that the modal masses stay at one.
+    masses = jnp.where(mixing == 0, inertias[:, :size] @ shapes.T, 0.0)
+    return changes, shifts - masses @ shapes / 2
 
 
-def _firm_enough(stiffness: Stiffness) -> tuple[Array, Array]:
-    """The least shift that rounding allows, and one that is below every mode, unstable or not."""
+@native
+def _reactions(rest: Rest) -> Array:
+    return rest.nearest(rest.applied())[1]
+
+
+@native
+def _momenta(stiffness: Stiffness, shapes: Array) -> Array:
+    """Each is padded to a right side, with a zero for each constraint."""
+    system, motion = stiffness.system, stiffness.motion
+    padding = (0, len(motion.multipliers))
+    return lax.map(lambda shape: jnp.pad(system.momentum(motion.position, shape), padding), shapes)
+
+
+@native
+def _responses(stiffness: Stiffness, firming: Array, right_sides: Array) -> Array:
+    return lax.map(stiffness.solver(firming, 0.0), right_sides)
+
+
+@native
+def _products(stiffness: Stiffness, firming: Array, responses: Array) -> Array:
+    return lax.map(stiffness.product(firming), responses)
+
+
+@native
+def _firm_enough(stiffness: Stiffness) -> tuple[Array, Array, Array]:
+    """The least shift that rounding allows; one below every mode, unstable or not; and levers."""
     least = NOISE * stiffness.largest()[1]
     least = jnp.where(least > 0, least, 1.0)
 
     def is_too_soft(firming: Array) -> Array:
-        return (stiffness.factors(firming, least).unstable_directions != 0) & (
-            firming < least / NOISE**2
-        )
+        is_unstable = stiffness.factors(firming, least).unstable_directions != 0
+        return is_unstable & (firming < least / NOISE**2)
 
-    return least, 2 * lax.while_loop(is_too_soft, lambda firming: 4 * firming, least)
+    firming = 2 * lax.while_loop(is_too_soft, lambda firming: 4 * firming, least)
+    return least, firming, Scales.of(stiffness.system).levers

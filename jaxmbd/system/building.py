@@ -13,10 +13,7 @@ from jaxmbd.core.protocols import Body, Clock
 from jaxmbd.core.vectors import Array
 from jaxmbd.system.cutting import Role, cut
 from jaxmbd.system.equations import System
-from jaxmbd.system.layout import (
-    POSITIONS,
-    Layout,
-)
+from jaxmbd.system.layout import POSITIONS, Layout
 from jaxmbd.system.model import Model
 from jaxmbd.system.patches import Patch, Places, combined, tables_of
 from jaxmbd.system.twin import is_rigid, stiffened
@@ -26,9 +23,7 @@ MAX_COORDINATES = 120_000
 
 def system_of(model: Model, start_time: Array, resumed_at: Array | None = None) -> System:
     """`resumed_at` is the position that a continued run starts from."""
-    outlines, space = model.outlines, model.space
-    count = sum(len(outlines[name].is_angular(space)) for name in model.bodies)
-    if count > MAX_COORDINATES:
+    if (count := model.coordinate_count) > MAX_COORDINATES:
         raise ModelError(
             f"The model has {count:,} coordinates, and the limit is {MAX_COORDINATES:,}. Each "
             "body, and each node of a rod, has 3 in the plane and 6 in space."

@@ -116,6 +116,11 @@ class Model(eqx.Module):
         return {name: found[name] for name in self.names}
 
     @property
+    def coordinate_count(self) -> int:
+        outlines = self.outlines
+        return sum(len(outlines[name].is_angular(self.space)) for name in self.bodies)
+
+    @property
     def is_small(self) -> bool:
         """Whether its equations are written out as one piece, with dense matrices."""
         solids = [part for part in self.outlines.values() if isinstance(part, Solid)]
