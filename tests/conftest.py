@@ -8,7 +8,7 @@ import matplotlib
 import pytest
 
 from c_tools import STRICT
-from jaxmbd.kernel import machine
+from jaxmbd.kernel import compiler
 
 matplotlib.use("agg")
 os.environ["CFLAGS"] = STRICT  # for FMUs: every warning, and no time spent on optimising
@@ -51,7 +51,7 @@ def pytest_runtest_setup(item):
 def quick_code_generation(request, monkeypatch):
     is_long = any(word in request.node.name for word in LONG_RUNS.split())
     if request.path.stem.removeprefix("test_") in COMPILE_BOUND.split() and not is_long:
-        monkeypatch.setattr(machine, "OPTIMISATION", 0)
+        monkeypatch.setattr(compiler, "OPTIMISATION", 0)
 
 
 @pytest.fixture(autouse=True)

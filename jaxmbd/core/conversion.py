@@ -39,6 +39,8 @@ def require_float64() -> None:
 
 def as_float64(value: Any, path: str) -> Any:
     """A traced array, or else a read-only NumPy array: that stays concrete inside `jax.jit`."""
+    if type(value).__name__ == "Quantity":  # of Pint or Astropy, whose unit NumPy would drop
+        raise ModelError(f"{path} is {value}, but it must be a plain number in SI units.")
     if is_traced(value):
         return jnp.asarray(value, np.float64)
     try:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -84,17 +84,20 @@ class Procedure:
     has_rows: bool = False  # whether it is mostly loops over long arrays
 
 
-def live_items(body: Block, outputs: Iterable[Buffer]) -> set[Item]:
-    """Every node, buffer and statement that the contents of `outputs` depend on."""
+def live_items(body: Block, outputs: Iterable[Buffer]) -> Collection[Item]:
+    """Every node, buffer and statement that the contents of `outputs` depend on.
+
+    Their order is the same in every process, and so is the code that is printed from them.
+    """
     needs: defaultdict[Item, list[Item]] = defaultdict(list)
     for item, needed in _dependencies(body, []):
         needs[item] += needed
-    live: set[Item] = set()
+    live: dict[Item, None] = {}
     pending: list[Item] = list(outputs)
     while pending:
         item = pending.pop()
         if item not in live:
-            live.add(item)
+            live[item] = None
             pending += item.args if isinstance(item, Node) and item.args else needs.get(item, ())
     return live
 

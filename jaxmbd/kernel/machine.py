@@ -1,4 +1,4 @@
-"""Compile a scalar program to machine code, and run batches of it on threads."""
+"""A scalar program as machine code, which runs batches on threads."""
 
 import collections
 import ctypes
@@ -12,10 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 import llvmlite.binding as llvm
 import numpy as np
 
+from jaxmbd.kernel.compiler import compiled
 from jaxmbd.kernel.flow import Buffer, Procedure, live_items
 from jaxmbd.kernel.llvm_ir import print_module
 
-OPTIMISATION = 2  # LLVM's level
 _CACHE_LINE = 64
 _MAX_GROUPS_PER_TASK = 256  # bounds the address table, and keeps the threads evenly loaded
 _MAX_KEPT_SCRATCH = 2**26  # bytes. Fresh pages can cost more than a short call itself.
@@ -52,7 +52,7 @@ class Kernel:
         self._scratch_bytes |= _CACHE_LINE
         buffers = [*operands, *(buffer for buffer in own if buffer.data is not None)]
         places = dict(zip(scratch, starts, strict=True))
-        self._engine = _compile(
+        self._engine = compiled(
             print_module(procedure.body, buffers, places, live, lanes), procedure.has_rows
         )
         self._entry = _ENTRY_TYPE(self._engine.get_function_address("kernel"))
@@ -109,28 +109,3 @@ class Kernel:
             return self._spare_scratch.pop()
         except IndexError:
             return np.empty((self._lanes, self._scratch_bytes), np.uint8)
-
-
-def _compile(source: str, has_rows: bool) -> llvm.ExecutionEngine:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    machine = llvm.Target.from_default_triple().create_target_machine(
-        cpu=llvm.get_host_cpu_name(),
-        features=llvm.get_host_cpu_features().flatten(),
-        opt=OPTIMISATION,
-    )
-    module = llvm.parse_assembly(source)
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    module.verify()
-    options = llvm.create_pipeline_tuning_options(speed_level=OPTIMISATION)
-    options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
-    passes = llvm.create_pass_builder(machine, options)
-    pipeline = passes.getModulePassManager()
-    if has_rows:  # its hundreds of loops would take the full pipeline seconds, and gain nothing
-        pipeline = llvm.create_new_module_pass_manager()
-        pipeline.add_simplify_cfg_pass()
-        pipeline.add_loop_rotate_pass()
-    pipeline.run(module, passes)
-    engine = llvm.create_mcjit_compiler(module, machine)
-    engine.finalize_object()
-    return engine

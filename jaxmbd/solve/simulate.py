@@ -42,7 +42,8 @@ def simulate(
     model and for the times.
 
     Args:
-        times: The increasing times, in seconds, at which signals are wanted.
+        times: The increasing times, in seconds, at which signals are wanted; or a function of the
+            model that gives them, such as `Turns`.
         start: ``run.final`` or an equilibrium, in place of the model's own starting values.
         tolerance: The error allowed in one step, as a share of the tightest clearance, or of the
             largest body if there is none, and of the highest speed. The default is 1e-7.
@@ -64,7 +65,7 @@ def simulate(
         SimulationError: If the run stops early.
     """
     check_model_and_start(model, start)
-    times = _checked_times(times)
+    times = _checked_times(times_for(model, times, start))
     _check_start(start, times)
     limits = {"max_step": max_step, "max_steps": max_steps, "max_iterations": max_iterations}
     settings = Settings.checked(model, method, constraints, step, tolerance, **limits)
@@ -85,6 +86,14 @@ def with_defaults(options: Mapping[str, Any], without: Collection[str] = ()) -> 
     for name in options.keys() - known:
         raise unknown_name("There is no solver option", name, known)
     return known | dict(options)
+
+
+def times_for(model: Model, times: Any, start: State | None) -> Any:
+    """`times`; or that function of the model, moved to begin where `start` ends."""
+    if not callable(times):
+        return times
+    own = as_float64(times(model), "times")
+    return own if start is None or not own.size else own - own.ravel()[0] + start.time
 
 
 def _check_start(start: State | None, times: Any) -> None:

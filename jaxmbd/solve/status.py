@@ -34,8 +34,8 @@ _MESSAGES = {
     Status.INVALID_NUMBER: "{culprit}",
     Status.CANNOT_ASSEMBLE: (
         "The mechanism cannot be assembled: its loop does not close, and {culprit} stays open by "
-        "{amount:.3g} (m or rad). Check the lengths, or give `at` and `angle` nearer to the truth. "
-        "If a flexible body must bend to close it, start from mb.equilibrium."
+        "{amount:.3g} (m or rad). Check the lengths, or give `at` and `angle` (in radians) nearer "
+        "to the truth. If a flexible body must bend to close it, start from mb.equilibrium."
     ),
     Status.CONFLICTING_VELOCITIES: (
         "The velocity given to {culprit} is {amount:.3g} (m/s or rad/s) away from what the other "

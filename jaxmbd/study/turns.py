@@ -6,12 +6,10 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmbd.core.conversion import as_float64
 from jaxmbd.core.errors import ModelError
 from jaxmbd.core.quantities import is_traced
 from jaxmbd.core.vectors import Array, Scalar, join
 from jaxmbd.parts.drives import Motor
-from jaxmbd.solve.state import State
 from jaxmbd.system.model import Model
 
 _MAX_COUNT = 10_000_000
@@ -34,14 +32,6 @@ def period_of(model: Model, period: Any = None) -> Array:
     if np.ndim(period) or not (is_traced(period) or 0 < period < np.inf):
         raise ModelError(f"A turn must take a positive, finite time, not {period} s.")
     return jnp.asarray(period, float)
-
-
-def times_for(model: Model, times: Any, start: State | None) -> Any:
-    """`times`; or that function of the model, moved to begin where `start` ends."""
-    if not callable(times):
-        return times
-    own = as_float64(times(model), "times")
-    return own if start is None or not own.size else own - own.ravel()[0] + start.time
 
 
 def check_counts(least: int, **counts: Any) -> None:

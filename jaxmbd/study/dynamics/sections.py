@@ -14,11 +14,11 @@ from jaxmbd.core.units import signal_unit
 from jaxmbd.core.vectors import Array
 from jaxmbd.solve.run import Run
 from jaxmbd.solve.scales import Scales
-from jaxmbd.solve.simulate import simulate
+from jaxmbd.solve.simulate import simulate, times_for
 from jaxmbd.study.dynamics.continuation import continued_sections
 from jaxmbd.study.sweeping.cases import Cases
 from jaxmbd.study.sweeping.sweep import sweep
-from jaxmbd.study.turns import SectionTimes, times_for
+from jaxmbd.study.turns import SectionTimes
 from jaxmbd.system.model import Model
 from jaxmbd.view import dynamics as view
 

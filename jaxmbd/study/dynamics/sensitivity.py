@@ -13,8 +13,7 @@ from jaxmbd.core.errors import ModelError
 from jaxmbd.core.printing import fields_table
 from jaxmbd.core.vectors import Array
 from jaxmbd.solve.settings import DEFAULT_TOLERANCE
-from jaxmbd.solve.simulate import simulate
-from jaxmbd.study.turns import times_for
+from jaxmbd.solve.simulate import simulate, times_for
 from jaxmbd.system.model import Model
 from jaxmbd.view import dynamics as view
 

@@ -16,9 +16,8 @@ from jaxmbd.kernel.digest import digest
 from jaxmbd.kernel.graph import UnsupportedError
 from jaxmbd.kernel.tracing import Traced, trace
 from jaxmbd.solve.run import Run
-from jaxmbd.solve.simulate import simulate
+from jaxmbd.solve.simulate import simulate, times_for
 from jaxmbd.solve.status import Ending, Names
-from jaxmbd.study.turns import times_for
 from jaxmbd.system.model import Model
 
 GRADIENT = "{}_gradient"
