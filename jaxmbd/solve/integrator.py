@@ -51,7 +51,7 @@ class Integrator(NamedTuple):
         past = Past(motion, zero, settings.method.fresh_history(system, motion, law_rates))
         known = Experience(
             self.stepper.controller(scales).begin(lax.stop_gradient(motion)),
-            jax.tree.map(jnp.zeros_like, Loads.of(motion)),
+            (jax.tree.map(jnp.zeros_like, Loads.of(motion)),) * self.stepper.trend_age,
             Conditioning.unknown(len(motion.multipliers)),
             jnp.zeros(len(driven_rows(system))),
         )

@@ -37,7 +37,7 @@ class Experience(NamedTuple):
     """What the steps so far say about the next."""
 
     pace: Any  # the controller's own
-    trend: Loads  # their change over the last step
+    trends: tuple[Loads, ...]  # their changes over the last steps, oldest first
     conditioning: Conditioning
     drive_accelerations: Array  # the largest so far
 

@@ -47,6 +47,14 @@ class Stepper(NamedTuple):
     extra_peaks: Sequence[str] | None  # beside those that the parts name; None to track none
     integrands: Callable[[System, Motion, Array], Array] | None
 
+    @property
+    def trend_age(self) -> int:
+        """How many steps back the change lies that the loads are expected to repeat.
+
+        At a fixed step a mesh's finest modes ring, and the last change then has the wrong sign.
+        """
+        return 2 if self.system.model.has_mesh and self.settings.step is not None else 1
+
     def controller(self, scales: Scales) -> Any:
         if self.settings.step is None:
             return ErrorControl(self.system, self.settings, scales, self.duration)
@@ -114,7 +122,7 @@ class Stepper(NamedTuple):
                     lambda rise, a, b: (rise + bend * (a - b)) / size, *parabola
                 ),
             )
-        learnt = Experience(verdict.pace, trend, conditioning, largest)
+        learnt = Experience(verdict.pace, (*known.trends[1:], trend), conditioning, largest)
         return Tried(choice, verdict, learnt, root.iterations)
 
     def take_step(self, state: LoopState, choice: Choice, target: Array) -> LoopState:
@@ -176,7 +184,7 @@ class Stepper(NamedTuple):
 
     def _extrapolated(self, state: LoopState, known: Experience, size: Array) -> Loads:
         share, last = stretch(size, state[1].last_step), Loads.of(latest_sample(state).motion)
-        ahead = jax.tree.map(lambda now, change: now + share * change, last, known.trend)
+        ahead = jax.tree.map(lambda now, change: now + share * change, last, known.trends[0])
         if self.settings.constraints is not None:
             return ahead
         # A skipped multiplier stays at its guess.
