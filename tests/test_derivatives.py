@@ -217,3 +217,20 @@ def test_reverse_mode_over_a_million_steps_stays_under_a_gigabyte():
     assert steps >= 1e6
     assert peak_bytes < 1e9
     assert gradient == pytest.approx(difference, rel=1e-3, abs=0)
+
+
+@both_modes
+def test_contacts_that_close_at_one_instant_each_get_the_derivative_of_their_own_time(mode):
+    def speeds(heights):
+        parts = {}
+        for name, height in zip("ab", heights, strict=True):
+            parts[name] = mb.RigidBody(mass=1, inertia=1, at=(0, height), velocity=(0, -1))
+            parts[f"under_{name}"] = mb.PlaneContact("ground", name, mb.KelvinVoigt(1e6, 400))
+        run = mb.simulate(mb.Model.planar(**parts), [0, 2e-3])
+        return jnp.stack([run["a.vy"][-1], run["b.vy"][-1]])
+
+    # A higher ball is as much later. The depth is the imaginary part of exp(root t) / frequency.
+    root = -200 + 1j * np.sqrt(1e6 - 200**2)
+    deceleration = (root**2 * np.exp(root * 1e-3)).imag / root.imag
+    slopes = mode(speeds)(np.full(2, 1e-3))
+    np.testing.assert_allclose(slopes, deceleration * np.eye(2), atol=1e-4 * abs(deceleration))

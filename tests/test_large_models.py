@@ -3,6 +3,7 @@ import pickle
 import jax
 import numpy as np
 import pytest
+from scipy.linalg import eigh
 from scipy.optimize import brentq
 
 import jaxmbd as mb
@@ -147,3 +148,11 @@ def test_like_parts_are_stored_once_and_keep_their_paths(tmp_path):
         model.replace({"link7.mass": -1})
     with pytest.raises(mb.ModelError, match=r"Did you mean 'link7\.mass'"):
         model.replace({"link7.mas": 1})
+
+
+def test_hanging_chain_of_16_links_has_the_frequencies_of_its_angles():
+    model = chain(16, angles=np.full(16, -1.3))
+    below = 15 - np.maximum.outer(np.arange(16), np.arange(16))
+    mass = 1e-3 * (below + 0.5 - np.eye(16) / 6)
+    squares = eigh(np.diag(1e-2 * GRAVITY * (np.diag(below) + 0.5)), mass, eigvals_only=True)
+    np.testing.assert_allclose(2 * np.pi * mb.modes(model).frequencies, np.sqrt(squares))

@@ -6,6 +6,7 @@ import re
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pint
 import pytest
 
 import jaxmbd as mb
@@ -63,6 +64,8 @@ BAD_CHANGES = [
     ("rod.markers", {"pin": (0, 1)}, "rod: marker 'pin' must be given as Marker"),
     ("rod.mas", 1, "no 'rod.mas'. Did you mean 'rod.mass'?"),
     ("Wristpin.stiffness", 1, "Did you mean 'wristpin.normal.stiffness'?"),
+    ("rod.tip", 1, "rod has: at, angle, rotation, mass,"),
+    ("motor.speed", pint.Quantity(150, "rpm"), "must be a plain number in SI units"),
     ("gravity", -9.81, "gravity must be 2 values"),
     ("rod", 3, "rod must be a body, a joint or a load"),
     (

@@ -150,17 +150,19 @@ def test_rest_position_has_gradients_in_a_batch():
     )
 
 
-def test_frequency_grows_with_the_root_of_the_stiffness():
-    model = cantilever()
-    rest = mb.equilibrium(model)
+def test_modes_of_a_column_have_derivatives_by_its_stiffness_and_its_load():
+    def measures(numbers):
+        model = cantilever((-numbers[1], 0)).replace({"rod.bending_stiffness": numbers[0]})
+        modes = mb.modes(model, count=3)
+        return jnp.stack([modes.frequencies, modes.shape("rod.middle")[:, 1]])
 
-    def frequency(stiffness):
-        return mb.modes(
-            model.replace({"rod.bending_stiffness": stiffness}), at=rest, count=2
-        ).frequencies[1]
-
-    value, slope = jax.jvp(frequency, (EI,), (1.0,))
-    assert slope == pytest.approx(float(value) / (2 * EI), rel=1e-6)
+    free, loaded = np.array([EI, 0.0]), np.array([EI, 0.8])
+    values, slopes = jax.jvp(measures, (free,), (np.array([1.0, 0]),))
+    np.testing.assert_allclose(slopes[0], values[0] / (2 * EI), rtol=1e-6)
+    np.testing.assert_allclose(slopes[1], 0, atol=1e-6)
+    nudge = np.array([0, 1e-3])
+    differences = (measures(loaded + nudge) - measures(loaded - nudge)) / 2
+    np.testing.assert_allclose(jax.jvp(measures, (loaded,), (nudge,))[1], differences, rtol=1e-4)
 
 
 def bend():

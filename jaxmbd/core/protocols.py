@@ -291,6 +291,15 @@ class Connection(Component):
         """The penetration at each place where it can strike; negative in flight."""
         return jnp.zeros(0)
 
+    @property
+    def may_jump(self) -> bool:
+        """Whether its force may be more than zero at the first touch."""
+        return False
+
+    def struck(self, shares: Array) -> Self:
+        """A copy in which each place that can strike also bears a share of that first force."""
+        return self
+
     def depth_limit(self) -> Scalar:
         """The penetration beyond which its geometry means nothing."""
         return np.inf

@@ -173,6 +173,12 @@ class Restitution(_Hysteresis):
         return 2 * s / (1 + self.restitution)
 
 
+GRADUAL_LAWS = (
+    *(Hertz, HuntCrossley, AdamsImpact, CylinderInBore),
+    *(LankaraniNikravesh, Flores, Restitution),
+)
+
+
 def positive_power(base: Scalar, exponent: Scalar) -> Array:
     """``base ** exponent`` for a positive base and otherwise zero, with finite derivatives."""
     is_apart = base <= 0

@@ -13,7 +13,7 @@ from jaxmbd.core.protocols import with_shape
 from jaxmbd.core.quantities import quantity
 from jaxmbd.core.vectors import Array, Scalar, dot
 from jaxmbd.laws.friction import FrictionLaw
-from jaxmbd.laws.normal import NormalLaw, never_tensile
+from jaxmbd.laws.normal import GRADUAL_LAWS, NormalLaw, never_tensile
 
 _TYPICAL_DEPTH = 1e-6  # m
 _NO_SLIP = 1e-12  # m/s: gives a surface at rest a direction's worth of stiffness
@@ -31,6 +31,11 @@ def check_normal(law: Any, field: str = "normal") -> None:
 
 def prepared(law: Any, radial_clearance: Scalar | None) -> Any:
     return law.prepared(radial_clearance) if isinstance(law, NormalLaw) else law
+
+
+def may_jump(law: Any) -> bool:
+    """Whether it may push at no depth at all. A subclass of one of our laws can do anything."""
+    return type(law) not in GRADUAL_LAWS
 
 
 def needs_impact_speed(law: Any) -> bool:

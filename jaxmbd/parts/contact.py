@@ -16,6 +16,7 @@ from jaxmbd.core.vectors import AXES, Z_AXIS, Array, Scalar, cross, dot, join, l
 from jaxmbd.laws import use
 
 _SMOOTHING_REACH = 20  # widths, beyond which a smoothed force is negligible
+_FIRST_TOUCH: Any = 1e-100  # m
 _LATCHES = 3  # the impact speed, and the last step's depth and approach speed
 
 
@@ -53,6 +54,7 @@ class Contact(Connection):
 
     _: dataclasses.KW_ONLY
     smoothing_width: Scalar | None = quantity("m", POSITIVE, default=None)
+    _onset_shares: Any = quantity(shapes=None, default=None, init=False, repr=False)
 
     peak_signals: ClassVar[tuple[str, ...]] = ("normal_force", "friction_force", "penetration")
 
@@ -74,15 +76,26 @@ class Contact(Connection):
     def depths(self, offset: Offset) -> Array:
         return join([site.depth for site in self._sites(offset)])
 
+    @property
+    def may_jump(self) -> bool:
+        laws = (self._normal, getattr(self, "axial_normal", None) or self._normal)
+        return self.smoothing_width is None and any(map(use.may_jump, laws))
+
+    def struck(self, shares: Array) -> Self:
+        return with_children(self, {"_onset_shares": shares}) if self.may_jump else self
+
     def respond(self, at: Instant) -> Response:
         sites = self._sites(at.offset)
         states = at.states.reshape(len(sites), len(at.states) // len(sites))
         impact_speeds = at.latches[::_LATCHES] if len(at.latches) else jnp.zeros(len(sites))
         loads, normal_forces, frictions, slips, rates = [], [], [], [], []
-        for site, state, impact_speed in zip(sites, states, impact_speeds, strict=True):
-            pressure = self._normal_force(
-                site, site.depth, power(site.pressing, at.twist), impact_speed
-            )
+        for i, (site, state) in enumerate(zip(sites, states, strict=True)):
+            speeds = power(site.pressing, at.twist), impact_speeds[i]
+            pressure = self._normal_force(site, site.depth, *speeds)
+            if self._onset_shares is not None:
+                pressure += self._onset_shares[i] * use.normal_force(
+                    site.law, _FIRST_TOUCH, *speeds
+                )
             normal_forces.append(pressure)
             loads.append(jax.tree.map(lambda unit, size=pressure: -size * unit, site.pressing))
             slips.append(jnp.zeros(()) if site.sliding is None else power(site.sliding, at.twist))

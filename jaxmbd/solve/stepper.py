@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxmbd.core.vectors import Array, join
+from jaxmbd.kernel.derivatives import variation
 from jaxmbd.kernel.tables import choose
 from jaxmbd.kernel.tracing import trace
 from jaxmbd.solve.assembly import with_consistent_loads
@@ -21,7 +22,7 @@ from jaxmbd.solve.quadrature import Quadrature
 from jaxmbd.solve.scales import Scales
 from jaxmbd.solve.settings import Settings
 from jaxmbd.solve.step import Step
-from jaxmbd.solve.touch_down import delay_of, delayed
+from jaxmbd.solve.touch_down import delay_of, delayed, with_early_blows
 from jaxmbd.system.equations import System
 from jaxmbd.system.layout import Motion
 from jaxmbd.system.signals import magnitudes, tracked_magnitudes
@@ -153,6 +154,7 @@ class Stepper(NamedTuple):
             (motion, integrals), time, size = delayed(
                 (Sample(motion, integrals), time, size), (rates, 1.0, 1.0), delay
             )
+            motion = with_early_blows(system, motion, time, pinning.delays)
         if pinning is not None or len(driven_rows(system)):
             fresh = self.settings.method.fresh_history(system, motion, law_rates)
             remembered = choose(choice.restarts, (jnp.zeros(()), fresh), remembered)
@@ -163,8 +165,7 @@ class Stepper(NamedTuple):
         sample, memory = Sample(motion, integrals), Memory(time, *remembered, peaks, quadrature)
         if pinning is None:
             return sample, memory
-        lag = target - time
-        return delayed(sample, rates, lag - lax.stop_gradient(lag)), memory._replace(latest=sample)
+        return delayed(sample, rates, variation(target - time)), memory._replace(latest=sample)
 
     def fresh_quadrature(self, motion: Motion, time: Array) -> Quadrature | None:
         if self.integrands is None:
@@ -199,7 +200,7 @@ class Stepper(NamedTuple):
         )
         root = implicit_root(residual, matrix_at, choice.root)
         guess = step.leading_to(scheme.guess(Loads.of(latest_sample(state).motion)))
-        coasted = choice.root + (guess - lax.stop_gradient(guess))
+        coasted = choice.root + variation(guess)
         return step.outcome(jnp.where(choice.coasts, coasted, root))
 
     def _rates(self, motion: Motion, choice: Choice, law_rates: Array) -> Motion:

@@ -13,7 +13,9 @@ import numpy as np
 from jax import lax
 
 from jaxmbd.core.vectors import Array, dot
+from jaxmbd.kernel.derivatives import variation, varying_as
 from jaxmbd.solve.contacts import Gaps
+from jaxmbd.solve.matrices import constrained, constraint_jacobian, mass_matrix
 from jaxmbd.solve.scales import Scales
 from jaxmbd.system.equations import System
 from jaxmbd.system.layout import Motion
@@ -68,15 +70,44 @@ class Approach(NamedTuple):
         return self.is_flying & ~later.is_flying
 
     def delays(self, later: "Approach", scales: Scales, duration: Array) -> Array:
-        """How much later the first touch-down comes for each metre that its gap widens."""
+        """How much later each touch-down comes for each metre that its gap widens."""
         is_timed = self.touches(later) & (later.gaps.rates * duration > _CREEP * scales.plays)
-        return jnp.where(is_timed & (jnp.cumsum(is_timed) == 1), 1 / later.gaps.rates, 0.0)
+        return jnp.where(is_timed, 1 / later.gaps.rates, 0.0)
 
 
 def delay_of(system: System, motion: Motion, delays: Array) -> Array:
-    """Zero, with the derivative of the time at which the gap takes its present value."""
-    depths = system.depths(motion.position)
-    return dot(delays, lax.stop_gradient(depths) - depths)
+    """Zero, with the derivative of the time at which the first gap takes its present value."""
+    is_first = jnp.cumsum(delays != 0) == 1
+    return -dot(is_first * delays, variation(system.depths(motion.position)))
+
+
+def with_early_blows(system: System, motion: Motion, time: Array, delays: Array) -> Motion:
+    """The same, with a derivative that allows for contacts that close at one instant.
+
+    The steps move with only one of those. Another that comes earlier has pushed for longer, which
+    counts at first order if its force begins with a jump.
+    """
+    outlines = system.model.outlines
+    if len(delays) < 2 or not any(outlines[name].may_jump for name in system.model.connections):
+        return motion
+    head_starts = delays * variation(system.depths(motion.position))
+    frozen = lax.stop_gradient((system, motion, time, jnp.count_nonzero(delays) > 1))
+    kick = varying_as(_kick, jnp.zeros_like(motion.velocity), head_starts, *frozen)
+    return motion._replace(velocity=motion.velocity + kick)
+
+
+def _kick(
+    none: Array, head_starts: Array, system: System, motion: Motion, time: Array, is_due: Array
+) -> Array:
+    def kick() -> Array:
+        jacobian = constraint_jacobian(system, motion.position, time)
+        solve = constrained(
+            mass_matrix(system, motion.position), jacobian, Scales.of(system).metric
+        )
+        impulse = -variation(system.struck_force(motion, time, head_starts))
+        return solve(impulse, jnp.zeros(jacobian.shape[0]))[0]
+
+    return lax.cond(is_due, kick, lambda: none)
 
 
 def delayed(values: Any, rates: Any, delay: Array) -> Any:

@@ -66,18 +66,12 @@ class System(eqx.Module):
 
     def as_running(self) -> "System":
         """With each drive where it would be if it had run since time zero."""
-        changes: dict[str, Any] = {"twin": self.twin and self.twin.as_running()}
-        if self.patches:
-            changes["patches"] = tuple(
-                Patch(jax.vmap(System.as_running)(patch.systems), patch.places)
-                for patch in self.patches
-            )
-        else:
-            parts = {n: c.as_running(self.start_time) for n, c in self.model.connections.items()}
-            changes["model"] = paths.with_children(
-                self.model, {"contents": self.model.contents | parts}
-            )
-        return paths.with_children(self, changes)
+        system = paths.with_children(self, {"twin": self.twin and self.twin.as_running()})
+        if not self.patches:
+            parts = self.model.connections.items()
+            return system._with_parts({name: c.as_running(self.start_time) for name, c in parts})
+        patches = (Patch(jax.vmap(System.as_running)(p.systems), p.places) for p in self.patches)
+        return paths.with_children(system, {"patches": tuple(patches)})
 
     def partly_loaded(self, share: Any) -> "System":
         """Of a large system: with a `share` of the loads that come from outside."""
@@ -88,6 +82,10 @@ class System(eqx.Module):
 
         patches = [of(p) if p.places.role == Role.JOINT else p for p in self.patches]
         return paths.with_children(self, {"patches": tuple(patches)})
+
+    def _with_parts(self, parts: Mapping[str, Any]) -> "System":
+        model = paths.with_children(self.model, {"contents": self.model.contents | parts})
+        return paths.with_children(self, {"model": model})
 
     # Flat arrays and their pieces
 
@@ -152,8 +150,7 @@ class System(eqx.Module):
         bodies = {
             n: body.relieved(own[n], moves[n], model.space) for n, body in model.bodies.items()
         }
-        model = paths.with_children(model, {"contents": model.contents | bodies})
-        return paths.with_children(self, {"model": model})
+        return self._with_parts(bodies)
 
     @summed(POSITIONS, POSITIONS, to=POSITIONS, over=Role.NODE)
     def aligned(self, position: Array, other: Array) -> Array:
@@ -343,6 +340,15 @@ class System(eqx.Module):
     @summed(MOTION, SHARED, CONSTRAINTS, to=_RESIDUALS)
     def residuals(self, motion: Motion, time: Array, trial_multipliers: Array) -> Residuals:
         return self._balance(motion, time, trial_multipliers)[0]
+
+    @summed(MOTION, SHARED, CONTACTS, to=VELOCITIES, over=Role.JOINT)
+    def struck_force(self, motion: Motion, time: Array, shares: Array) -> Array:
+        """The connections' share of `Residuals.force`, if they are `Connection.struck`."""
+        own, connections = self.by_connection(shares, self.layout.contacts), self.model.connections
+        struck = self._with_parts(
+            {name: part.struck(own[name]) for name, part in connections.items()}
+        )
+        return struck.residuals(motion, time, motion.multipliers).force
 
     @jax.jit
     def _balance(
