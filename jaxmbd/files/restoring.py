@@ -111,7 +111,7 @@ class Restorer:
         if not is_built_in(kind):
             return _users_module(object.__new__(kind) if like is None else like, values, path)
         module = kind(**{f.name: values.pop(f.name) for f in fields.values() if f.init})
-        return with_children(module, values) if values else module
+        return with_children(module, {name: x for name, x in values.items() if x is not None})
 
     def _type(self, name: str, path: str) -> type:
         if name in self._types:
