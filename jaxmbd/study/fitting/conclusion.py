@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxmbd.study.fitting.descent import Objective, descend
 from jaxmbd.study.fitting.estimates import estimates_at
-from jaxmbd.study.fitting.experiment import Evaluation, Experiment, Points
+from jaxmbd.study.fitting.experiment import Evaluation, Experiment
 from jaxmbd.study.fitting.noise import mean_squares, objections, weights_for
 from jaxmbd.study.fitting.records import Window
 from jaxmbd.study.fitting.result import Fit
@@ -47,20 +47,20 @@ def objective_for(experiment: Experiment, found: Evaluation) -> Objective:
 def polished(experiment: Experiment, find: Find, may_refine: bool) -> tuple[Experiment, Find, Any]:
     """The minimum, with the solver made as accurate as the data deserve; and its error's shift."""
 
-    def settled(experiment: Experiment, find: Find) -> tuple[Find, float]:
-        """Also gives the cost, as a share of that before."""
+    def settled(experiment: Experiment, find: Find, known: Evaluation | None) -> tuple[Find, float]:
+        """Also gives the cost, as a share of that before. `known` saves running the point again."""
         objective = objective_for(experiment, find.found)
-        point, found = descend(objective, find.point, _ITERATIONS, _PRECISION)
+        point, found = descend(objective, find.point, _ITERATIONS, _PRECISION, known)
         before, after = (objective.quadratic(x).cost[0] for x in (find.found, found))
         return find._replace(point=point, found=found), after / max(before, 1e-300)
 
     for _ in range(1 + (find.found.residuals.shape[-1] > 1 or len(experiment.windows) > 1)):
-        find = settled(experiment, find)[0]
+        find = settled(experiment, find, find.found)[0]
     shift = np.zeros(len(experiment.rig.parameters))
     interval = min(np.median(np.diff(window.times)) for window in experiment.windows)
     for _ in range(_REFINEMENTS):
         finer = dataclasses.replace(experiment, rig=experiment.rig.refined(interval))
-        refined, ratio = settled(finer, find)
+        refined, ratio = settled(finer, find, None)
         if not np.isfinite(ratio):
             break
         shift = (refined.point.shared - find.point.shared)[0]
@@ -169,5 +169,6 @@ def _tables(whole: Experiment, windows: list[Window], values: np.ndarray) -> lis
     return tables
 
 
-def refitted(objective: Objective, point: Points) -> np.ndarray:
-    return descend(objective, point, _ITERATIONS // 4, 10 * _PRECISION)[1].residuals
+def refitted(objective: Objective, find: Find) -> np.ndarray:
+    _, found = descend(objective, find.point, _ITERATIONS // 4, 10 * _PRECISION, find.found)
+    return found.residuals

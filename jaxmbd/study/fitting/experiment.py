@@ -43,6 +43,9 @@ class Evaluation(NamedTuple):
     def take(self, index: Any) -> "Evaluation":
         return Evaluation(*(field[index] for field in self))
 
+    def joined(self, other: "Evaluation") -> "Evaluation":
+        return Evaluation(*map(np.concatenate, zip(self, other, strict=True)))
+
     def first(self, rows: int) -> "Evaluation":
         return Evaluation(self.residuals[:, :, :rows], self.jacobian[:, :, :rows], self.steps)
 

@@ -79,7 +79,7 @@ def fit(
         may_refine = options.get("step") is None and options.get("tolerance") is None
         followed, find, shift = conclusion.polished(*outcome, may_refine)
         objective = conclusion.objective_for(followed, find.found)
-        ahead = conclusion.held_out(objective, lambda part: conclusion.refitted(part, find.point))
+        ahead = conclusion.held_out(objective, lambda part: conclusion.refitted(part, find))
         return conclusion.concluded(search, followed, find, shift, ahead)
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxmbd.study.fitting.descent import Objective, descend
+from jaxmbd.study.fitting.descent import Objective, Quadratic, descend
 from jaxmbd.study.fitting.experiment import Evaluation, Experiment, Points
 from jaxmbd.study.fitting.noise import is_white, mean_squares, objections, weights_for
 from jaxmbd.study.fitting.parameters import SPREAD
@@ -165,10 +165,7 @@ class Search:
             return *plain, futile
         points, found = _sharpened(objective, points)
         new, old = (objective.quadratic(each).cost.min() for each in (found, plain[1]))
-        both = (
-            points.joined(plain[0]),
-            Evaluation(*map(np.concatenate, zip(found, plain[1], strict=True))),
-        )
+        both = points.joined(plain[0]), found.joined(plain[1])
         return *self._survivors(objective, *both), futile + (new > 0.9 * old)
 
     def _survivors(
@@ -180,11 +177,7 @@ class Search:
         if len(order):
             allowed = 1.5 if self._fits(found.take(order[:1])) else _HOPEFUL
             order = order[costs[order] <= allowed * costs[order[0]]]
-        kept: list[int] = []
-        for number in order:
-            if not any(_is_same(points.take(number), points.take(other)) for other in kept):
-                kept.append(number)
-        kept = kept[: int(np.clip(1024 // objective.rows, 2, STARTS // 2))]
+        kept = _distinct(points, order)[: int(np.clip(1024 // objective.rows, 2, STARTS // 2))]
         return points.take(kept), found.take(kept)
 
     def _horizon(self, found: Evaluation) -> int:
@@ -207,16 +200,45 @@ class Search:
 
 def _sharpened(objective: Objective, points: Points) -> tuple[Points, Evaluation]:
     """Descend on a residual that is smoothed less and less, until one point leaves only noise."""
-    rough, found = objective.roughened(), None
-    measured = objective.experiment.measured(objective.rows)
-    for share in (4, 8, 16, 32):
-        smoothed = dataclasses.replace(rough, smoothing=max(objective.rows // share, 1))
+    rough, rows = objective.roughened(), objective.rows
+    measured, found = rough.experiment.measured(rows), rough.experiment.evaluate(points, rows)
+    stages = [dataclasses.replace(rough, smoothing=max(rows // n, 1)) for n in (4, 8, 16, 32)]
+    if (lowest := _lowest_in_one_valley(points, stages[0].quadratic(found))) is not None:
+        # The others would only follow it.
+        alone, own = descend(
+            stages[0], points.take([lowest]), _ITERATIONS, _PRECISION, found.take([lowest])
+        )
+        if is_white(own.residuals[0], measured).all():
+            return descend(objective, alone, _ITERATIONS, _PRECISION)
+    for smoothed in stages:
         points, found = descend(smoothed, points, _ITERATIONS, _PRECISION, found)
         costs = objective.quadratic(found).cost
         if is_white(found.residuals[np.argmin(costs)], measured).all():
-            points = points.take(costs <= _HOPEFUL * costs.min())
+            hopeful = np.argsort(costs)[: np.sum(costs <= _HOPEFUL * costs.min())]
+            points = points.take(_distinct(points, hopeful))
             break
     return descend(objective, points, _ITERATIONS, _PRECISION)
+
+
+def _lowest_in_one_valley(points: Points, here: Quadratic) -> int | None:
+    """The best of a full set of starts, if the loss falls towards it from every other.
+
+    Where the loss has many minima, each slope does so by an even chance.
+    """
+    lowest, size = int(np.argmin(here.cost)), points.shared.shape[1]
+    shared, local = (field - field[lowest] for field in points)
+    rises = np.einsum("pwi,pi->p", here.gradient[..., :size], shared)
+    rises += np.einsum("pwi,pwi->p", here.gradient[..., size:], local)
+    return lowest if np.count_nonzero(rises > 0) == STARTS - 1 else None
+
+
+def _distinct(points: Points, order: np.ndarray) -> list[int]:
+    """Those in `order` that are not the same as an earlier one."""
+    kept: list[int] = []
+    for number in order:
+        if not any(_is_same(points.take(number), points.take(other)) for other in kept):
+            kept.append(number)
+    return kept
 
 
 def _is_same(a: Points, b: Points) -> bool:

@@ -116,7 +116,11 @@ def rivals(
     errors = np.sqrt(np.diag(spread) * objective.rows / rows)
     objective = dataclasses.replace(objective.roughened(), weights=objective.weights[:, :rows])
     cost = objective.quadratic(found.first(rows)).cost[0]
-    tried = objective.experiment.evaluate(points, rows)
+    # Half of them can settle the median, and usually do.
+    tried = objective.experiment.evaluate(points.take(slice(half := len(starts) // 2)), rows)
+    if objective.quadratic(tried).cost.min() > _CONTRAST * cost:
+        return starts[:0]
+    tried = tried.joined(objective.experiment.evaluate(points.take(slice(half, None)), rows))
     if np.median(objective.quadratic(tried).cost) > _CONTRAST * cost:
         return starts[:0]
     points, tried = descend(objective, points, 30, 0.1, tried)
