@@ -145,6 +145,8 @@ def test_untidy_file_reads_like_a_clean_one(read, text, options):
         ("t,acc\n0,1\n\n0,2\n", "row 4: the time 0 s is repeated from row 2"),
         ("t,acc\n1,1\n0,2\n", "row 3: the time goes backwards"),
         ("t,acc\n01/02/2024 10:00:00,1\n02/02/2024 10:00:00,2\n", "row 3: .* only one way"),
+        ("t,acc\n45352.41667,1\n45352.41668,2\n", "row 2: .* seconds or a date that counts days"),
+        ("t,acc\n739312.41667,1\n739312.41668,2\n", "row 2: .* seconds or a date"),
         ("t,acc\n10:01,1\n10:02,2\n", "row 2: .* only one way"),
         ('t,acc\n0,"1,234"\n', "row 2: .* '1,234', .* ambiguous .* decimal="),
         ("t;acc\n0;1.234\n", "row 2: .* ambiguous"),
@@ -207,9 +209,29 @@ def test_unit_that_does_not_fit_its_signal_is_refused(read, signal, unit, messag
         read(f"t,a\ns,{unit}\n0,1\n", signals={signal: "a"})
 
 
+@pytest.mark.parametrize(
+    ("heading", "units", "last", "duration"),
+    [
+        ("t", {"time": "day"}, 45352.75, 21600),
+        ("t", {"time": "s"}, 45352.75, 0.25),
+        ("t [s]", None, 45352.75, 0.25),
+        ("time_s", None, 45352.75, 0.25),
+        ("t", None, 45362.5, 10),
+    ],
+)
+def test_times_like_a_date_are_read_once_their_unit_is_clear(read, heading, units, last, duration):
+    table = read(f"{heading},x\n45352.5,1\n{last},2\n", units=units)
+    assert np.ptp(table.index) == duration
+
+
 def test_unit_in_a_name_or_under_a_misspelt_key_does_not_pass_for_si(read):
     with pytest.raises(MeasurementError, match=r"units=\{'t_ms': 'ms'\}"):
         read("t_ms,x\n0,1\n", time="t_ms")
+    with pytest.raises(MeasurementError, match=r"units=\{'t_min': 'min'\}"):
+        read("t_min,x\n0,1\n", time="t_min")
+    with pytest.raises(MeasurementError, match=r"units=\{'load_Nmm': 'Nmm'\}"):
+        read("t,load_Nmm\n0,1\n", signals={"motor.torque": "load_Nmm"})
+    assert_table(read("t,x_min\n0,1\n", signals={"slider.x": "x_min"}), [0], {"slider.x": [1]})
     with pytest.raises(MeasurementError, match="Did you mean 'acc'"):
         read("t,acc\n0,1\n", **ACC, units={"accel": "g"})
 

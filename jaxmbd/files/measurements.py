@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from jaxmbd.core.errors import unknown_name
 from jaxmbd.files import cells
-from jaxmbd.files.columns import MAX_BYTES, Key, Log, MeasurementError, at_row, matches
+from jaxmbd.files.columns import MAX_BYTES, Column, Key, Log, MeasurementError, at_row, matches
 from jaxmbd.files.matlab import read_matlab
 from jaxmbd.files.text import read_text
 from jaxmbd.files.to_si import conversion, units_of_signal
@@ -28,6 +28,7 @@ __all__ = ["MeasurementError", "read_measurements"]
 
 _UFF_SUFFIXES = (".uff", ".unv", ".uff58", ".uf")
 _WORKBOOK_SUFFIXES = (".xlsx", ".xls", ".ods")
+_DATES = (36_526, 54_789), (730_486, 748_749)  # 2000 to 2050, in a spreadsheet and in MATLAB
 
 
 @overload
@@ -145,18 +146,21 @@ def _tables(
         convert = conversion(column, column.name or number, unit, si)
         return convert(cells.numbers(frame[number], log.label(number), log.decimal, has_thousands))
 
+    starts = [0] if labels is None else _record_starts(frame[labels], log.label(labels))
+    spans = [*pairwise([*starts, len(frame)])]
     if cells.are_timestamps(frame[clock]):
         times = cells.elapsed_seconds(frame[clock], log.label(clock))
     else:
-        times = in_si(clock, given.get(clock, units.get("time")), ["s"])
-    starts = [0] if labels is None else _record_starts(frame[labels], log.label(labels))
+        times = in_si(clock, unit := given.get(clock, units.get("time")), ["s"])
+        if unit is None and not _states_its_unit(log.columns[clock]):
+            _check_not_dates(times[slice(*spans[0])], frame.index[0], log.label(clock))
     _check_times(times, frame.index, starts)
     values = {
         name: in_si(number, units.get(name, given.get(number)), units_of_signal(name))
         for name, number in sources.items()
     }
     table = pd.DataFrame(values, pd.Index(times, name="time"))
-    return [table.iloc[start:end].copy() for start, end in pairwise([*starts, len(table)])]
+    return [table.iloc[start:end].copy() for start, end in spans]
 
 
 def _chosen(log: Log, signals: Mapping[str, Key]) -> dict[Key, int]:
@@ -196,6 +200,20 @@ def _record_starts(labels: "pd.Series[Any]", label: str) -> list[int]:
     if labels.dtype.kind not in "fiu":
         labels = labels.astype(str).str.strip()
     return np.flatnonzero(labels != labels.shift()).tolist()
+
+
+def _states_its_unit(clock: Column) -> bool:
+    return bool(clock.units) or clock.name.lower().endswith(("_s", "_sec", "seconds"))
+
+
+def _check_not_dates(times: NDArray[np.float64], row: int, label: str) -> None:
+    """As days, a record ends within the day. As seconds, few are both so late and so short."""
+    if np.ptp(times) < 1 and any(first <= times[0] < last for first, last in _DATES):
+        raise at_row(
+            row,
+            f"{label} begins at {times[0]:.15g}, which may be seconds or a date that counts days. "
+            "Pass units={'time': 's'} or units={'time': 'day'}.",
+        )
 
 
 def _check_times(times: NDArray[np.float64], rows: "pd.Index[int]", starts: list[int]) -> None:

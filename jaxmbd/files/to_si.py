@@ -26,7 +26,8 @@ _COMMON = "s ms us sec min m mm cm um in deg rad rpm rps g mg N kN Nm kNm Nmm Nc
 _BY_LOWER_CASE = {word.lower(): word for word in _COMMON.split()}
 _ALIASES = {"°": "deg", "rev": "turn", "r": "turn", "U": "turn", "%": "percent", "°C": "degC"}
 _GRAVITY = {"g": "g0", "mg": "millistandard_gravity"}
-_SUFFIX = re.compile(r"[_/ ]((?:[mcuµμ]m|[muµμ]s|g|deg|rpm|kN)(?:[_/]s\^?2?)?)$", re.IGNORECASE)
+_HINTS = "[mcuµμ]m|[mnuµμ]s|min|days?|m?g|deg|mrad|rpm|kN|lbf|[km]Nm|N[mc]m"
+_SUFFIX = re.compile(rf"[_/ ]((?:{_HINTS})(?:[_/]s\^?2?)?)$", re.IGNORECASE)
 
 
 class Conversion(NamedTuple):
