@@ -10,7 +10,7 @@ from PIL import Image
 
 import jaxmbd as mb
 from jaxmbd.solve.modes import Modes
-from jaxmbd.view import closeups, movie, poses, shapes
+from jaxmbd.view import closeups, dynamics, movie, poses, shapes
 
 TIMES = np.linspace(0, 0.2, 201)
 
@@ -63,6 +63,11 @@ def test_drawing_names_each_part_where_it_is_and_magnifies_the_play(run):
     np.testing.assert_allclose(journal.get_xy().max(axis=0) - 0.7, 0.3 * eccentricity, atol=1e-3)
     assert journal.get_facecolor()[0] > 0.9  # red
     assert mb.draw(run, time=0).axes[0].patches[1].get_facecolor()[0] < 0.6
+
+
+def test_dollar_signs_in_names_are_not_a_formula():
+    name = r"pin $\worn$.ex"
+    dynamics.growth(name, TIMES, {name: TIMES}, {name: 0.1}).draw_without_rendering()
 
 
 def test_closeup_of_a_tilted_slider_touches_with_its_corner():

@@ -37,7 +37,8 @@ class Closeup:
         (self._centre,) = panel.plot([], [], "k+")
         panel.set(aspect="equal", xlim=(-1.25, 1.25), ylim=(-1.25, 1.25), xticks=[], yticks=[])
         panel.set_facecolor("0.85")
-        panel.set_title(f"{name}\n{1e6 * float(joint.play()):g} µm play, magnified", fontsize=9)
+        title = f"{name}\n{1e6 * float(joint.play()):g} µm play, magnified"
+        panel.set_title(title, fontsize=9, parse_math=False)
 
     def show(self, index: int) -> None:
         states = zip(self._patches, self._outlines[index], self._is_touching[index], strict=True)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxmbd.view.figures import label, one_panel
+from jaxmbd.view.figures import label, one_panel, verbatim
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -80,7 +80,7 @@ def growth(
 ) -> "Figure":
     figure, panel = one_panel("time (s)", f"{label(signal)} for each e-fold change")
     for path, curve in curves.items():
-        (line,) = panel.semilogy(times, np.where(curve > 0, curve, np.nan), label=path)
+        (line,) = panel.semilogy(times, np.where(curve > 0, curve, np.nan), label=verbatim(path))
         if horizons[path] < times[-1]:
             panel.axvline(horizons[path], color=line.get_color(), linestyle="--", linewidth=1)
     panel.legend(title="usable up to the dashed line")

@@ -9,10 +9,15 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+def verbatim(text: str) -> str:
+    """Matplotlib would take what lies between two dollar signs for a formula."""
+    return text.replace("$", r"\$")
+
+
 def label(name: str, unit: str | None = None) -> str:
     """With the unit; by default that of the signal of this name."""
     unit = signal_unit(name) if unit is None else unit
-    return name if unit in (None, "", "1") else f"{name} ({unit})".replace("^2", "²")
+    return verbatim(name) + (f" ({unit})".replace("^2", "²") if unit and unit != "1" else "")
 
 
 def one_panel(across: str, up: str, size: tuple[float, float] = (8, 4.5)) -> tuple["Figure", Any]:
@@ -44,9 +49,7 @@ def _figure(
     heights: list[int], size: tuple[float, float], sharex: bool = True
 ) -> tuple["Figure", Any]:
     figure = blank(size)
-    panels = figure.subplots(len(heights), sharex=sharex, squeeze=False, height_ratios=heights)[
-        :, 0
-    ]
-    for panel in panels:
+    panels = figure.subplots(len(heights), sharex=sharex, squeeze=False, height_ratios=heights)
+    for panel in panels.flat:
         panel.grid(alpha=0.3)
-    return figure, panels
+    return figure, panels.ravel()
