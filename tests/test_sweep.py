@@ -13,9 +13,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy
 import xarray
-from distributed import Client, LocalCluster
-from scipy import stats
 
 import jaxmbd as mb
 from models import oscillator, swing
@@ -54,6 +53,7 @@ def test_grid_is_labelled_and_matches_the_closed_form(capsys):
 
 
 def test_paired_and_random_values_are_one_dimension_each():
+    stats = scipy.stats  # loaded only now, since another process imports this file
     drawn = mb.samples({K: stats.norm(800, 40), C: (1, 2)}, 400, seed=3)
     assert stats.kstest(drawn[K], stats.norm(800, 40).cdf).pvalue > 0.01
     assert stats.kstest(drawn[C], stats.uniform(1, 1).cdf).pvalue > 0.01
@@ -178,9 +178,22 @@ def test_store_of_version_one_opens_and_a_damaged_chunk_is_named(tmp_path):
         sweep(store=tmp_path)
 
 
+def test_store_keeps_a_users_file_of_cases_but_resumes_from_its_own(tmp_path):
+    np.savez(path := tmp_path / "cases.npz", stiffness=GRID[K])
+    with pytest.raises(mb.ModelError, match="not empty and holds no sweep"):
+        sweep(store=tmp_path, chunk_size=16)
+    with np.load(path) as kept:
+        assert kept.files == ["stiffness"]
+    np.savez(path, *GRID.values())  # all that a sweep leaves if it is killed at once
+    assert sweep(store=tmp_path, chunk_size=16)["ok"].all()
+
+
 def test_cluster_gives_the_same_dataset_although_a_worker_is_killed(tmp_path, monkeypatch):
+    from distributed import Client, LocalCluster
+
     from jaxmbd.study.sweeping.store import Store
 
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
     cluster = LocalCluster(2, 1, host="127.0.0.1", dashboard_address=None, silence_logs=60)
     with cluster, Client(cluster) as client:
         victims, add = [min(client.run(os.getpid).values())], Store.add

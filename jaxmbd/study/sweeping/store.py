@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _FORMAT, _VERSION = "jaxmbd sweep", 1
 _MANIFEST, _CASES = "sweep.json", "cases.npz"
+_UNREADABLE = ValueError, LookupError, TypeError, EOFError, StopIteration, zipfile.BadZipFile
 
 
 class Store:
@@ -73,10 +74,13 @@ class Store:
 
     def _create(self, table: Table, identity: str) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        if any(p.name != _CASES and not p.name.startswith(".") for p in self.folder.iterdir()):
-            raise ModelError(f"{self.folder} is not empty and holds no sweep. Choose a new folder.")
         dimensions = table.cases.dimensions
-        self._write(_CASES, [column for own in dimensions.values() for column in own.values()])
+        columns = [column for own in dimensions.values() for column in own.values()]
+        names = [path.name for path in self.folder.iterdir() if not path.name.startswith(".")]
+        # A sweep that was killed here leaves its cases, but a user's file may have that name too.
+        if names and not (names == [_CASES] and self._holds(_CASES, columns)):
+            raise ModelError(f"{self.folder} is not empty and holds no sweep. Choose a new folder.")
+        self._write(_CASES, columns)
         manifest = {
             "format": _FORMAT,
             "version": _VERSION,
@@ -88,6 +92,11 @@ class Store:
         }
         with replacing(self.folder / _MANIFEST) as file:
             file.write(json.dumps(manifest).encode())
+
+    def _holds(self, name: str, arrays: Sequence[np.ndarray]) -> bool:
+        with contextlib.suppress(*_UNREADABLE):
+            return [x.tobytes() for x in self._read(name)] == [x.tobytes() for x in arrays]
+        return False
 
     def _write(self, name: str, arrays: Sequence[np.ndarray]) -> None:
         with replacing(self.folder / name) as file:
@@ -109,14 +118,7 @@ def load_sweep(store: str | os.PathLike[str]) -> "xarray.Dataset":
 def _reading(path: Path, remedy: str = "") -> Iterator[Path]:
     try:
         yield path
-    except (
-        ValueError,
-        LookupError,
-        TypeError,
-        EOFError,
-        StopIteration,
-        zipfile.BadZipFile,
-    ) as error:
+    except _UNREADABLE as error:
         raise ModelError(f"Cannot read {path} as part of a sweep: {error}.{remedy}") from error
 
 
