@@ -11,6 +11,7 @@ from scipy import signal
 
 import jaxmbd as mb
 import models
+from jaxmbd.study.fitting.experiment import Meter
 from models import oscillator
 
 STIFFNESS, DAMPING, LIFT = 800.0, 3.0, 0.01
@@ -99,6 +100,13 @@ def test_data_without_noise_are_fitted_exactly():
     result = fit(noisy(swing(), level=0))
     assert result.ok, result.reason
     assert [result.values[K], result.values[C]] == pytest.approx([STIFFNESS, DAMPING], rel=1e-5)
+
+
+def test_starts_in_one_valley_do_not_each_descend(monkeypatch):
+    runs = []
+    monkeypatch.setattr(Meter, "add", lambda meter, count, work: runs.append(count))
+    assert_recovered(fit(noisy(swing()), {K: (600, 1000), C: (2, 4)}, oscillator(700, 2.5)))
+    assert sum(runs) < 48  # sixteen starts that took two steps each would need that many
 
 
 def test_uneven_times_and_gaps_do_not_matter():

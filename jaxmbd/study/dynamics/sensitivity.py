@@ -12,8 +12,8 @@ import numpy as np
 from jaxmbd.core.errors import ModelError
 from jaxmbd.core.printing import fields_table
 from jaxmbd.core.vectors import Array
-from jaxmbd.solve.settings import DEFAULT_TOLERANCE
 from jaxmbd.solve.simulate import simulate
+from jaxmbd.study.refining import finer_options
 from jaxmbd.study.turns import times_for
 from jaxmbd.system.model import Model
 from jaxmbd.view import dynamics as view
@@ -73,32 +73,30 @@ def sensitivity(
     if not (paths and 0 < change < 1):
         raise ModelError("Give at least one path, and a change between 0 and 1.")
     times = times_for(model, times, options.get("start"))
-    values = np.asarray(simulate(model, times, **options)[signal])
 
-    unthrown: dict[str, Any] = options | {"throw": False}
+    def table(model: Model, **overrides: Any) -> Array:
+        """A row for each time, and a column for each entry of the signal."""
+        run = simulate(model, times, **options | overrides)
+        return run[signal].reshape(len(run.times), -1)
 
     def scaled(factors: Array) -> Array:
-        changed = model.replace({p: model[p] * x for p, x in zip(paths, factors, strict=True)})
-        return simulate(changed, times, **unthrown)[signal].reshape(len(times), -1)
+        changes = {path: model[path] * x for path, x in zip(paths, factors, strict=True)}
+        return table(model.replace(changes), throw=False)
 
-    ones, step = np.ones(len(paths)), options.get("step")
+    values, times, ones = np.asarray(table(model)), np.asarray(times), np.ones(len(paths))
     slopes = np.moveaxis(jax.jacfwd(scaled)(jnp.asarray(ones)), -1, 0)
     nudges = change * np.array([1, -1])[:, None, None] * np.eye(len(paths))
-    changes = np.asarray(jax.vmap(jax.vmap(scaled))(ones + nudges)) - values.reshape(
-        slopes[0].shape
-    )
+    changes = np.asarray(jax.vmap(jax.vmap(scaled))(ones + nudges)) - values
     misses = np.abs(changes - change * np.array([slopes, -slopes]))
-    # A law's limit may forbid one direction.
-    misses = _running_peak(np.fmax(*misses))
-    tolerance = options.get("tolerance") or DEFAULT_TOLERANCE
-    finer = {"tolerance": max(tolerance / 10, 1e-14)} if step is None else {"step": step / 2}
+    misses = _running_peak(np.fmax(*misses))  # a law's limit may forbid one direction
+
+    interval = np.diff(times).max() if len(times) > 1 else np.inf
+    finer = finer_options(options.get("step"), options.get("tolerance"), interval)
     rounding = 1e-12 * np.abs(values).max()
-    noise = simulate(model, times, **options | finer)[signal] - values
-    noise = _running_peak(np.reshape(noise, slopes[0].shape)) + rounding
-    growth = _running_peak(slopes)
+    noise = _running_peak(np.asarray(table(model, **finer)) - values) + rounding
     excused = np.minimum(_NOISE_MARGIN * noise, _MOST_NOISE * np.ptp(values) + rounding)
+    growth = _running_peak(slopes)
     holds = np.logical_and.accumulate(misses <= _WRONG * change * growth + excused, 1)
-    times = np.asarray(times)
     horizons = times[np.maximum(holds.sum(axis=1) - 1, 0)].tolist()
     return Sensitivity(
         signal,

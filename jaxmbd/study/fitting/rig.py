@@ -19,6 +19,7 @@ from jaxmbd.solve.validity import validity
 from jaxmbd.study.fitting.parameters import Parameters, Setup
 from jaxmbd.study.fitting.recording import Recording
 from jaxmbd.study.fitting.starts import Freedom
+from jaxmbd.study.refining import finer_options
 from jaxmbd.system.building import system_of
 
 _ROUGH_TOLERANCE = 1e-5
@@ -110,19 +111,15 @@ class Rig(eqx.Module):
         return 0 if self.freedom is None else self.freedom.size
 
     def refined(self, interval: float) -> "Rig":
-        """With about a tenth of the numerical error. No step is longer than a sample `interval`."""
-        if (tolerance := self.settings.tolerance) is None:
-            return self._with_option(
-                "step", np.minimum(np.asarray(self.settings.step), interval) / 3
-            )
-        return self._with_option("tolerance", np.maximum(tolerance / 10, 1e-14))
+        """`interval` is the time between samples."""
+        return self._with(**finer_options(self.settings.step, self.settings.tolerance, interval))
 
     def roughened(self) -> "Rig":
         """Quicker, for where only the broad shape of the signals matters."""
         if self.settings.tolerance is None:
             return self
-        return self._with_option("tolerance", np.maximum(self.settings.tolerance, _ROUGH_TOLERANCE))
+        return self._with(tolerance=np.maximum(self.settings.tolerance, _ROUGH_TOLERANCE))
 
-    def _with_option(self, name: str, value: Any) -> "Rig":
-        settings = with_children(self.settings, {name: np.asarray(value)})
+    def _with(self, **options: Any) -> "Rig":
+        settings = with_children(self.settings, jax.tree.map(np.asarray, options))
         return with_children(self, {"settings": settings})

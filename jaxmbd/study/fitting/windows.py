@@ -5,6 +5,7 @@ others finds its own start, and then all are fitted together.
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,20 +18,27 @@ _PASSES = 2  # better parameters may find the starts that the pilot's could not
 _FOLLOWED = 4  # times the pilot's mean square
 
 
+class _Pilot(NamedTuple):
+    window: int
+    find: Find
+    leaves_noise: bool
+    level: np.ndarray  # the mean square that a window which is followed may have
+
+
 def search_windows(search: Search) -> tuple[Experiment, Find] | None:
     """The windows that could be followed, and their common fit."""
     experiment, count = search.experiment, len(search.experiment.windows)
     if (pilot := _pilot(search)) is None:
         return None
-    is_noise, first, best, level = pilot
-    starts, joint = {first: best.point.local[0, 0]}, None
+    best, joint = pilot.find, None
+    starts = {pilot.window: best.point.local[0, 0]}
     for _ in range(_PASSES):
-        held = replace(search, held=best.point.shared, good_enough=_FOLLOWED * level)
+        held = replace(search, held=best.point.shared, good_enough=_FOLLOWED * pilot.level)
         for window in sorted({*range(count)} - starts.keys()):
             own = replace(held, experiment=experiment.only([window]), budget=search.budget / count)
             find = own.best()
             # If even the pilot leaves a misfit, the model is at fault, and every window counts.
-            if find and (not is_noise or own.follows(find)):
+            if find and (not pilot.leaves_noise or own.follows(find)):
                 starts[window] = find.point.local[0, 0]
         followed = sorted(starts)
         point = Points(best.point.shared, np.array([[starts[window] for window in followed]]))
@@ -44,11 +52,8 @@ def search_windows(search: Search) -> tuple[Experiment, Find] | None:
     return joint
 
 
-def _pilot(search: Search) -> tuple[bool, int, Find, np.ndarray] | None:
-    """The best of a few windows: whether it leaves only noise, its number and its fit.
-
-    Last comes the mean square that a window which is followed may have.
-    """
+def _pilot(search: Search) -> _Pilot | None:
+    """The best of a few windows."""
     tried, last = [], len(search.experiment.windows) - 1
     for window in np.unique(np.linspace(0, last, _PILOTS).astype(int)).tolist():
         own = replace(search, experiment=search.experiment.only([window]), budget=search.budget / 3)
@@ -57,9 +62,9 @@ def _pilot(search: Search) -> tuple[bool, int, Find, np.ndarray] | None:
         residuals, measured = find.found.residuals, own.experiment.measured(find.rows)
         level, is_whole = mean_squares(residuals, measured)[0], find.rows == own.experiment.rows
         if own.follows(find) or (is_whole and not objections(residuals[0], measured)):
-            return True, window, find, level
+            return _Pilot(window, find, True, level)
         tried.append((own.information(find), window, find, level))
     if not tried:
         return None
     _, window, find, _ = max(tried, key=lambda pilot: pilot[0])
-    return False, window, find, np.max([pilot[3] for pilot in tried], axis=0)
+    return _Pilot(window, find, False, np.max([pilot[3] for pilot in tried], axis=0))
