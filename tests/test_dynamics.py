@@ -4,10 +4,17 @@ import numpy as np
 import pytest
 
 import jaxmbd as mb
+from jaxmbd.kernel import machine
 from models import oscillator, reference_slider_crank
 
 PERIOD, PUSH = 0.8, 5.0
 ROOT = np.roots([2.0, 3.0, 800.0])[0]
+
+
+@pytest.fixture(autouse=True)
+def optimise_only_long_runs(request, monkeypatch):
+    if "flores_is_chaotic" not in request.node.name:
+        monkeypatch.setattr(machine, "OPTIMISATION", 0)
 
 
 def forced():
@@ -64,14 +71,16 @@ def test_section_and_bifurcation_of_an_oscillator_lie_on_its_steady_motion():
 
 
 def test_tight_joint_repeats_each_turn_and_a_loose_one_never():
+    tight, loose = (mb.poincare(classic(clearance), turns=30) for clearance in (2e-5, 5e-4))
     for signal in ("wristpin.ey", "slider.x"):
-        assert mb.poincare(classic(2e-5), turns=30).distinct(signal) == 1
-        assert mb.poincare(classic(5e-4), turns=30).distinct(signal) > 10
+        assert tight.distinct(signal) == 1
+        assert loose.distinct(signal) > 10
 
 
 def test_continuation_to_a_tighter_pin_or_a_longer_crank_strikes_no_blow():
     """With the old positions, the first would start 0.18 mm deep and the second 10 mm."""
-    settings = {"continuation": "down", "turns": 2, "skip": 0, "phase": 0.005, "progress": False}
+    # So many turns share a kernel with the test above.
+    settings = {"continuation": "down", "turns": 29, "skip": 0, "phase": 0.005, "progress": False}
     for path, values in {
         "wristpin.radial_clearance": [2e-5, 2e-4],
         "crank.length": [0.04, 0.05],
@@ -82,7 +91,9 @@ def test_continuation_to_a_tighter_pin_or_a_longer_crank_strikes_no_blow():
 
 def test_flores_is_chaotic_and_gentle_is_not():
     """Differences of SciPy's solutions grow by about 10^26 in the first 20 turns of flores."""
-    flores = reference_slider_crank("flores")
+    # With friction too slight to matter, it shares the kernels of gentle.
+    slight = mb.LuGre(1e-9, 1e-9, stiffness=1e-6, damping=0.0)
+    flores = reference_slider_crank("flores").replace({"wristpin.friction": slight})
     rattling = mb.lyapunov(flores, turns=60, skip=2)
     assert rattling.is_chaotic
     assert rattling.exponent * rattling.period == pytest.approx(26.5 * np.log(10) / 20, rel=0.35)
@@ -138,6 +149,8 @@ def test_known_tones_keep_their_amplitudes_while_the_shaft_speeds_up():
     assert np.sort(spectrum.amplitudes)[-6] < 1e-3
     assert mb.order_spectrum(run, "load.torque", envelope=10)[2] == pytest.approx(0.2, rel=1e-2)
     assert spectrum.plot().axes[0].get_ylabel() == "amplitude of load.torque (N m)"
+    with pytest.raises(mb.ModelError, match="envelope must be an order below"):
+        mb.order_spectrum(run, "load.torque", envelope=500)
 
 
 def test_tone_near_the_sampling_rate_is_not_taken_for_a_low_order():

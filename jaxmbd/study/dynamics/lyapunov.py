@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _ALIGNING_TURNS = 5  # in which the tangent swings round to the direction that grows most
 _BLOCKS = 10
+_CAPACITY = 1024  # up to so many turns share one compilation
 _SMALLEST = 1e-150  # a tangent that has vanished
 _CERTAINTY = 3  # standard errors
 
@@ -87,26 +88,31 @@ def lyapunov(
     """
     check_counts(_BLOCKS, turns=turns)
     turn, state = TurnMap.settled(model, period, skip, options)
-    growth, last = _growth(turn, state, turns)
+    total = _ALIGNING_TURNS + int(turns)
+    gains, last = _gains(turn, state, total, -(-total // _CAPACITY) * _CAPACITY)
     if is_plain_call():
         last.raise_if_failed()
+    growth = jnp.cumulative_sum(gains[_ALIGNING_TURNS:total], include_initial=True)
     return Lyapunov(growth, turn.period)
 
 
-@partial(jax.jit, static_argnames="turns")
-def _growth(turn: TurnMap, state: State, turns: int) -> tuple[Array, State]:
-    def after_a_turn(carry: tuple[State, Array], _: None) -> tuple[tuple[State, Array], Array]:
-        state, tangent = carry
+@partial(jax.jit, static_argnames="capacity")
+def _gains(turn: TurnMap, state: State, turns: int, capacity: int) -> tuple[Array, State]:
+    """The logarithm of the tangent's growth in each turn, padded to `capacity`; and the end."""
+
+    def after_a_turn(number: Array, carry: tuple[State, Array, Array]) -> Any:
+        state, tangent, gains = carry
         still = jnp.zeros_like(tangent)
         _, tangent, later = jax.jvp(partial(turn, state), (still,), (tangent,), has_aux=True)
         size = jnp.maximum(length(tangent), _SMALLEST)
         # The first failure is the one to report.
         later = jax.tree.map(partial(jnp.where, state.ok), later, state)
-        return (later, tangent / size), jnp.log(size) * jnp.where(later.ok, 1, jnp.nan)
+        gain = jnp.where(later.ok, jnp.log(size), jnp.nan)
+        return later, tangent / size, gains.at[number].set(gain)
 
     sizes = turn.sizes(state)
     # In no special direction. A memory that no impact renews would keep its share for ever.
     tangent = np.pad(np.cos(np.arange(1, sum(sizes[:3]) + 1) ** 2), (0, sizes.latches))
-    carry = state, jnp.asarray(tangent)
-    (last, _), gains = lax.scan(after_a_turn, carry, length=_ALIGNING_TURNS + turns)
-    return jnp.cumulative_sum(gains[_ALIGNING_TURNS:], include_initial=True), last
+    carry = state, jnp.asarray(tangent), jnp.zeros(capacity)
+    last, _, gains = lax.fori_loop(0, turns, after_a_turn, carry)
+    return gains, last

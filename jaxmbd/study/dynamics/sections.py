@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 
 from jaxmbd.core.conversion import as_float64
@@ -12,6 +13,7 @@ from jaxmbd.core.printing import fields_table
 from jaxmbd.core.quantities import declaration_at
 from jaxmbd.core.units import signal_unit
 from jaxmbd.core.vectors import Array
+from jaxmbd.solve.request import Request
 from jaxmbd.solve.run import Run
 from jaxmbd.solve.scales import Scales
 from jaxmbd.solve.simulate import simulate
@@ -49,7 +51,7 @@ class Section:
         self.run.raise_if_failed()
         values, gap = np.sort(self[signal]), resolution
         if gap is None:
-            scales = Scales.of(self.run._request.system())
+            scales = _scales(self.run._request)
             sizes = {"m": scales.resolution, "rad": scales.resolution / scales.size}
             gap = 1e-3 * float(sizes.get(signal_unit(signal) or "", np.abs(values).max()))
         count, edge = 0, -np.inf
@@ -145,3 +147,8 @@ def bifurcation(
         )
     declaration = declaration_at(model.contents, path)
     return Bifurcation(path, declaration.unit if declaration else "", signal, column, points)
+
+
+@jax.jit
+def _scales(request: Request) -> Scales:
+    return Scales.of(request.system())

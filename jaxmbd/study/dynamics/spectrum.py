@@ -85,6 +85,11 @@ def order_spectrum(
     orders = np.arange(count // 2 + 1) / turns
     harmonics = np.fft.rfft(means) / np.sinc(orders * turns / count)  # what the averaging took
     if envelope is not None:
+        if not envelope < orders[-1]:
+            raise ModelError(
+                f"envelope must be an order below {orders[-1]:g}, the highest that these output "
+                f"times hold, not {envelope!r}. Give more of them."
+            )
         analytic = np.fft.ifft(2 * harmonics * (orders > envelope), count)
         harmonics = np.fft.rfft(np.abs(analytic))
     kept = slice(count // _SAMPLES_PER_CYCLE + 1)
