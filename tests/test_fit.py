@@ -11,13 +11,19 @@ from scipy import signal
 
 import jaxmbd as mb
 import models
-from jaxmbd.study.fitting.experiment import Meter
+from jaxmbd.study.fitting import experiment
 from models import oscillator
 
 STIFFNESS, DAMPING, LIFT = 800.0, 3.0, 0.01
 K, C = "spring.stiffness", "spring.damping"
 TIMES = np.linspace(0, 2, 401)
 NOISE = 1e-4
+
+
+@pytest.fixture(autouse=True)
+def little_padding(monkeypatch):
+    """These fits make thousands of short runs, and each pays for its padding."""
+    monkeypatch.setattr(experiment, "_SHORT_CAPACITY", 512)
 
 
 def swing(times=TIMES, **changes):
@@ -104,7 +110,7 @@ def test_data_without_noise_are_fitted_exactly():
 
 def test_starts_in_one_valley_do_not_each_descend(monkeypatch):
     runs = []
-    monkeypatch.setattr(Meter, "add", lambda meter, count, work: runs.append(count))
+    monkeypatch.setattr(experiment.Meter, "add", lambda meter, count, work: runs.append(count))
     assert_recovered(fit(noisy(swing()), {K: (600, 1000), C: (2, 4)}, oscillator(700, 2.5)))
     assert sum(runs) < 48  # sixteen starts that took two steps each would need that many
 

@@ -193,7 +193,6 @@ def test_cluster_gives_the_same_dataset_although_a_worker_is_killed(tmp_path, mo
 
     from jaxmbd.study.sweeping.store import Store
 
-    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
     cluster = LocalCluster(2, 1, host="127.0.0.1", dashboard_address=None, silence_logs=60)
     with cluster, Client(cluster) as client:
         victims, add = [min(client.run(os.getpid).values())], Store.add
