@@ -61,10 +61,8 @@ def network(backend):
     for name, function in (("forward", measure), ("reverse", jax.value_and_grad(measure))):
         begun, function = time.perf_counter(), jax.jit(function)
         jax.block_until_ready(function(model))
-        first, each = (
-            time.perf_counter() - begun,
-            seconds(function, model, repeats=3) * STEP / times[-1],
-        )
+        first = time.perf_counter() - begun
+        each = seconds(function, model, repeats=3) * STEP / times[-1]
         print(f"Network, {backend}, {name}: {1e6 * each:.3g} µs a step, first call {first:.0f} s")
 
 

@@ -38,10 +38,8 @@ def cantilever(nodes, *, spatial=False, force=0.5, gravity=None):
 
 
 def chain_row(links, spatial):
-    model, steps = (
-        (spatial_chain if spatial else planar_chain)(links),
-        1000 if links < 1000 else 200,
-    )
+    model = (spatial_chain if spatial else planar_chain)(links)
+    steps = 1000 if links < 1000 else 200
     run = functools.partial(mb.simulate, model, [0, STEP * steps], step=STEP)
     first, ours, peer_times = seconds(run), np.inf, []
     for newton in peers.NEWTON_TOLERANCES:

@@ -10,11 +10,14 @@ from pathlib import Path
 import jax
 import numpy as np
 import pandas as pd
+from scipy.spatial.transform import Rotation
 
 import jaxmbd as mb
 from timing import in_new_process, seconds
+from tree_peer import Tree
 
 TIMES, BATCH = np.linspace(0, 0.5, 101), 8
+ALLOWED = 1e-5  # m, between Exudyn's result and ours
 
 
 def sprung_tree(links):
@@ -27,6 +30,23 @@ def sprung_tree(links):
         parts[f"hinge{i}"] = mb.Revolute(base, follower)
         parts[f"coil{i}"] = mb.TorsionSpring(base, follower, 300 * size**5, damping=size**5)
     return mb.Model.planar(gravity=(0, -9.81), **parts), "coil0.stiffness", f"bar{links - 1}.end.y"
+
+
+def sprung_arm(links):
+    """Bars on ball joints in space, each turned against the last and held by a bushing."""
+    parts, base = {}, "ground"
+    for i in range(links):
+        tip = mb.Marker((0.2, 0, 0), rotation=Rotation.from_rotvec([0.3, 0.2, 0.6]).as_matrix())
+        turn = Rotation.from_rotvec(i * np.array([0.3, 0.2, 0.6])).as_matrix()
+        inertia, follower = (1e-3, 4e-3, 4e-3), f"bar{i}.start"
+        parts[f"bar{i}"] = mb.Bar(
+            length=0.2, mass=1, inertia=inertia, rotation=turn, markers={"tip": tip}
+        )
+        parts[f"ball{i}"] = mb.Spherical(base, follower)
+        parts[f"bush{i}"] = mb.Bushing(base, follower, 0, angular_stiffness=50, angular_damping=0.5)
+        base = f"bar{i}.tip"
+    model = mb.Model.spatial(gravity=(0, 0, -9.81), **parts)
+    return model, "bush0.angular_stiffness", f"{base}.z"
 
 
 def steel_arc(nodes):
@@ -44,14 +64,26 @@ def steel_arc(nodes):
 
 MODELS = {
     "3 bars": (sprung_tree, 3),
+    "31 bars": (sprung_tree, 31),
     "255 bars": (sprung_tree, 255),
-    "60-node rod": (steel_arc, 60),
+    "4 spatial bars": (sprung_arm, 4),
+    "60-node spatial rod": (steel_arc, 60),
 }
 
 
 def cell(function, *arguments):
-    first, warm = seconds(function, *arguments), seconds(function, *arguments, repeats=2)
+    first, warm = seconds(function, *arguments), seconds(function, *arguments, repeats=3)
     return f"{first:.2g} s, {warm * 1e3:,.{1 if warm < 0.01 else 0}f} ms"
+
+
+def against_exudyn(model, verb, of, value):
+    if verb == "modes":
+        return ""
+    duration = [TIMES[-1]] * (verb == "simulate")
+    theirs = getattr(Tree(model), verb)(*duration, float(of(value)), ALLOWED)
+    return ", ".join(
+        f"{theirs / seconds(call, value, repeats=5):.2g}x" for call in (of, jax.jit(of))
+    )
 
 
 def model_rows(label):
@@ -70,6 +102,7 @@ def model_rows(label):
 
         cells = [cell(of, values[0]), cell(jax.jit(of), values[0])]
         cells += [cell(jax.jit(jax.vmap(of)), values), cell(jax.jit(jax.grad(of)), values[0])]
+        cells.append(against_exudyn(model, name, of, values[0]) if build is sprung_tree else "")
         rows.append(f"| `{name}`, {label} | {' | '.join(cells)} |")
 
     record = mb.simulate(model.replace({path: values[-1]}), TIMES).to_pandas(signal)
@@ -87,7 +120,7 @@ def model_rows(label):
         ),
     }
     return "\n".join(
-        rows + [f"| `{name}`, {label} | {cell(call)} | | | |" for name, call in studies.items()]
+        rows + [f"| `{name}`, {label} | {cell(call)} | | | | |" for name, call in studies.items()]
     )
 
 
@@ -116,14 +149,13 @@ def file_rows():
         rows["`export.fmu`, 3 bars"] = cell(
             lambda: mb.export.fmu(model, folder / "tree.fmu", outputs=["bar2.y"]) and None
         )
-    return "\n".join(f"| {name} | {figures} | | | |" for name, figures in rows.items())
+    return "\n".join(f"| {name} | {figures} | | | | |" for name, figures in rows.items())
 
 
 if __name__ == "__main__":
     core = sorted(os.sched_getaffinity(0))[:1]
-    print(
-        f"| First call, warm | Plain | `jit` | `vmap` of {BATCH} | `grad` |\n|---|---|---|---|---|"
-    )
+    print(f"| First call, warm | Plain | `jit` | `vmap` of {BATCH} | `grad` | Against Exudyn |")
+    print("|---|---|---|---|---|---|")
     for label in MODELS:
         print(in_new_process(core, model_rows, label), flush=True)
     print(in_new_process(core, file_rows))

@@ -19,9 +19,9 @@ jax.config.update("jax_disable_most_optimizations", True)
 jax.config.update("jax_traceback_in_locations_limit", 0)
 # These compile much and run little. The kernel rounds alike at any level; the rest use its own.
 COMPILE_BOUND = """
-    benchmarks contact continuation contract derivatives export_adams export_fmu export_matching
-    failures film_and_wear flexible_body friction_laws ideal_joints large_models loose_joints manual
-    normal_laws parts pictures reports rods spatial statics
+    benchmarks contact continuation contract derivatives dynamics export_adams export_fmu
+    export_matching failures film_and_wear flexible_body friction_laws ideal_joints large_models
+    loose_joints manual normal_laws parts pictures reports rods spatial statics
 """
 # These run last, so that a slow machine can skip some of them and still finish CI in time.
 HEAVY = """
@@ -31,7 +31,9 @@ HEAVY = """
     universal_joint_gives worker_is_killed worn_volume xla_gives_the_native
 """
 _files_done = itertools.count(1)
-LONG_RUNS = "README example_recovers fitting.md million network_friction preload sweeps.md"
+LONG_RUNS = """
+    README example_recovers fitting.md flores_is_chaotic million network_friction preload sweeps.md
+"""
 
 
 def is_heavy(item):

@@ -113,11 +113,9 @@ def test_stiff_flyball_governor_matches_exudyn():
 
 
 def test_torque_free_asymmetric_top_keeps_its_angular_momentum():
-    inertia, spin, times = (
-        np.array([2.0, 3.0, 4.0]),
-        np.array([0.5, 5.0, 0.5]),
-        np.linspace(0, 20, 41),
-    )
+    inertia = np.array([2.0, 3.0, 4.0])
+    spin = np.array([0.5, 5.0, 0.5])
+    times = np.linspace(0, 20, 41)
     model = mb.Model.spatial(top=mb.RigidBody(mass=1.0, inertia=inertia, angular_velocity=spin))
     run = mb.simulate(model, times)
     turn = np.asarray(run["top.rotation"])

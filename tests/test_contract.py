@@ -168,10 +168,8 @@ def random_motion(system, random):
 @groups
 def test_native_equals_xla(group):
     model = model_of(group)
-    system, motions = (
-        system_of(model, jnp.zeros(())),
-        mb.simulate(model, TIMES, tolerance=1e-10)._march.samples.motion,
-    )
+    system = system_of(model, jnp.zeros(()))
+    motions = mb.simulate(model, TIMES, tolerance=1e-10)._march.samples.motion
 
     def forces(*motion):
         return jax.jvp(

@@ -4,17 +4,10 @@ import numpy as np
 import pytest
 
 import jaxmbd as mb
-from jaxmbd.kernel import machine
 from models import oscillator, reference_slider_crank
 
 PERIOD, PUSH = 0.8, 5.0
 ROOT = np.roots([2.0, 3.0, 800.0])[0]
-
-
-@pytest.fixture(autouse=True)
-def optimise_only_long_runs(request, monkeypatch):
-    if "flores_is_chaotic" not in request.node.name:
-        monkeypatch.setattr(machine, "OPTIMISATION", 0)
 
 
 def forced():

@@ -98,10 +98,8 @@ def test_steady_load_wears_one_side_of_the_bore_and_the_whole_pin():
         )
 
     rest = mb.equilibrium(loaded(200, 20 * np.pi, film=None))
-    worn, work = (
-        wear(200.0),
-        200 * 1e4 * 10 * np.pi * (RADIUS - CLEARANCE - (200 / STEEL) ** (2 / 3)),
-    )
+    worn = wear(200.0)
+    work = 200 * 1e4 * 10 * np.pi * (RADIUS - CLEARANCE - (200 / STEEL) ** (2 / 3))
     np.testing.assert_allclose(
         [worn.bore_volume, worn.journal_volume], [2e-14 * work, 1e-14 * work], rtol=1e-3
     )

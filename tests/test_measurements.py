@@ -177,7 +177,7 @@ def test_bad_file_is_refused_with_its_row_and_the_cause(read, text, message):
         ("actuator.speed", ["in/s"], 0.0254),
         ("motor.speed", ["rpm", "RPM", "rev/min", "r/min"], np.pi / 30),
         ("motor.angle", ["deg", "°", "degrees"], np.pi / 180),
-        ("crank.wz", ["deg/s", "°/s"], np.pi / 180),
+        ("crank.wz", ["deg/s", "°/s", "Grad/s"], np.pi / 180),
         ("motor.torque", ["Nm", "N·m", "N m", "N*m", "N.m", "N-m", "NM", "-"], 1),
         ("motor.torque", ["Nmm", "mNm"], 1e-3),
         ("pin.normal_forces[1]", ["kN"], 1e3),

@@ -25,6 +25,7 @@ _NO_UNIT = ("", "-", "--")
 _COMMON = "s ms us sec min m mm cm um in deg rad rpm rps g mg N kN Nm kNm Nmm Ncm lbf Hz"
 _BY_LOWER_CASE = {word.lower(): word for word in _COMMON.split()}
 _ALIASES = {"°": "deg", "rev": "turn", "r": "turn", "U": "turn", "%": "percent", "°C": "degC"}
+_ALIASES |= {"Grad": "deg", "GRAD": "deg", "grad": "?"}  # to pint, gigaradians and gons
 _GRAVITY = {"g": "g0", "mg": "millistandard_gravity"}
 _HINTS = "[mcuµμ]m|[mnuµμ]s|min|days?|m?g|deg|mrad|rpm|kN|lbf|[km]Nm|N[mc]m"
 _SUFFIX = re.compile(rf"[_/ ]((?:{_HINTS})(?:[_/]s\^?2?)?)$", re.IGNORECASE)
@@ -72,6 +73,8 @@ def conversion(column: Column, key: object, given: str | None, si: Sequence[str]
 
 
 def _fault(text: str, si: Sequence[str]) -> str:
+    if re.search(r"\bgrad\b", text):
+        return "is ambiguous: write 'deg', or 'gradian' for 400 to a turn"
     if not si and _read(text, ["m/s^2"]):
         return "is ambiguous: write 'g0' for standard gravity, or 'gram'"
     readings = (_quantity(text, respell, False) for respell in (True, False))

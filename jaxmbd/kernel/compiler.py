@@ -9,18 +9,25 @@ import jax
 import llvmlite.binding as llvm
 
 OPTIMISATION = 2  # LLVM's level
+_LONG = 30_000  # lines
 
 
 def compiled(source: str, has_rows: bool) -> llvm.ExecutionEngine:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    host = {"cpu": llvm.get_host_cpu_name(), "features": llvm.get_host_cpu_features().flatten()}
-    machine = llvm.Target.from_default_triple().create_target_machine(**host, opt=OPTIMISATION)
-    file = _cache_file(source, has_rows, OPTIMISATION, host, machine.triple, llvm.llvm_version_info)
+    is_long = not has_rows and source.count("\n") > _LONG
+    settings = {
+        "cpu": llvm.get_host_cpu_name(),
+        "features": llvm.get_host_cpu_features().flatten(),
+        "opt": min(OPTIMISATION, 1) if is_long else OPTIMISATION,
+    }
+    machine = llvm.Target.from_default_triple().create_target_machine(**settings)
+    file = _cache_file(source, has_rows, settings, machine.triple, llvm.llvm_version_info)
     known = _read(file)
     module = llvm.parse_assembly("" if known else source)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    _optimise(module, machine, has_rows)
+    module.verify()
+    _optimise(module, machine, has_rows, is_long)
     engine = llvm.create_mcjit_compiler(module, machine)
     if file:
         engine.set_object_cache(lambda _, code: _write(file, code), lambda _: known)
@@ -28,14 +35,18 @@ def compiled(source: str, has_rows: bool) -> llvm.ExecutionEngine:
     return engine
 
 
-def _optimise(module: llvm.ModuleRef, machine: llvm.TargetMachine, has_rows: bool) -> None:
-    module.verify()
+def _optimise(
+    module: llvm.ModuleRef, machine: llvm.TargetMachine, has_rows: bool, is_long: bool
+) -> None:
+    """On hundreds of loops, or on a long program, the full pipeline takes seconds for little."""
     options = llvm.create_pipeline_tuning_options(speed_level=OPTIMISATION)
     options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
     passes = llvm.create_pass_builder(machine, options)
     pipeline = passes.getModulePassManager()
-    if has_rows:  # its hundreds of loops would take the full pipeline seconds, and gain nothing
+    if has_rows or is_long:
         pipeline = llvm.create_new_module_pass_manager()
+        if is_long:
+            pipeline.add_instruction_combine_pass()
         pipeline.add_simplify_cfg_pass()
         pipeline.add_loop_rotate_pass()
     pipeline.run(module, passes)

@@ -120,10 +120,8 @@ def _concatenate(op: Operation, *pieces: Value, dimension: int) -> Value:
         return filled[0]
     if (axis := op.axis_of(*filled)) != dimension:
         return op.on_rows(axis, *op.rows(axis, *filled))
-    whole, strides = (
-        op.builder.scratch(op.result.shape, op.result.dtype),
-        strides_of(op.result.shape),
-    )
+    whole = op.builder.scratch(op.result.shape, op.result.dtype)
+    strides = strides_of(op.result.shape)
     start = 0
     for piece in filled:
         op.builder.place(piece, whole, START + start * strides[axis], strides)
@@ -146,10 +144,8 @@ def _pad(op: Operation, x: Value, filler: Value, padding_config: Any) -> Value |
     blank = Long(
         np.broadcast_to(builder.registers(filler), one_row(shape, axis)), axis, shape[axis]
     )
-    whole, (before, _, between) = (
-        builder.spill(blank, op.result.dtype),
-        np.transpose(padding_config),
-    )
+    whole = builder.spill(blank, op.result.dtype)
+    before, _, between = np.transpose(padding_config)
     strides = np.array(strides_of(shape))
     builder.place(x, whole, START + before @ strides, (strides * (between + 1)).tolist())
     return whole
@@ -166,12 +162,18 @@ def _over_all_rows(op: Operation, long: Long, combine: Any, initial: graph.Node)
 
 
 def _reduce(op: Operation, x: Value, axes: tuple[int, ...], **_: Any) -> Value:
+    def nothing() -> graph.Node:
+        return op.usual((), as_nodes([]), axes=(0,)).item()
+
+    if 0 in x.shape:
+        axis, shape = int(np.argmax(op.result.shape)), op.result.shape
+        return Long(np.full(one_row(shape, axis), nothing()), axis, shape[axis])
     axis = op.axis_of(x)
     if axis not in axes:
         return op.on_rows(axis - sum(a < axis for a in axes), *op.rows(axis, x))
-    nothing = op.usual((), as_nodes([]), axes=(0,)).item()
     row = op.usual(op.result.shape, *op.rows(axis, x))
-    return _over_all_rows(op, Long(row[None], 0, x.shape[axis]), REDUCTIONS[op.name][0], nothing)
+    terms = Long(row[None], 0, x.shape[axis])
+    return _over_all_rows(op, terms, REDUCTIONS[op.name][0], nothing())
 
 
 def _position(op: Operation, x: Value, axes: tuple[int], **_: Any) -> Value:
@@ -260,14 +262,9 @@ def apply_to_long(
 ) -> Any:
     """The result of an equation, or None if nothing about it is long."""
     has_long = any(builder.long_axis(x) is not None for x in operands)
-    grows = name in ("broadcast_in_dim", "iota", "pad") and max(result.shape, default=0) > LONG_AXIS
-    if name in REDUCTIONS and 0 in operands[0].shape and max(result.shape, default=0) > LONG_AXIS:
-        nothing = Operation(builder, name, result, parameters).usual((), as_nodes([]), axes=(0,))
-        return _broadcast(
-            Operation(builder, "broadcast_in_dim", result, {"broadcast_dimensions": ()}),
-            nothing,
-            (),
-        )
+    is_empty_sum = name in REDUCTIONS and 0 in operands[0].shape
+    may_grow = is_empty_sum or name in ("broadcast_in_dim", "iota", "pad")
+    grows = may_grow and max(result.shape, default=0) > LONG_AXIS
     if name not in _RULES or not (has_long or grows) or not (result.size or name == "split"):
         return None
     if name == "slice" and isinstance(operands[0], Stored) and result.size <= LONG_AXIS // 8:

@@ -34,6 +34,12 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
+@functools.cache
+def _thread_pool() -> ThreadPoolExecutor:
+    """Starting threads afresh can take longer than a short batch."""
+    return ThreadPoolExecutor(os.cpu_count(), "jaxmbd")
+
+
 class Kernel:
     """Machine code that fills the `wanted` outputs of a procedure, `lanes` runs at a time."""
 
@@ -97,12 +103,14 @@ class Kernel:
             if scratch.nbytes <= _MAX_KEPT_SCRATCH:
                 self._spare_scratch.append(scratch)
 
-        if threads == 1:
+        # ctypes releases the interpreter lock.
+        helpers = [_thread_pool().submit(work) for _ in range(threads - 1)]
+        try:
             work()
-            return
-        with ThreadPoolExecutor(threads) as pool:  # ctypes releases the interpreter lock
-            for worker in [pool.submit(work) for _ in range(threads)]:
-                worker.result()
+        finally:
+            for helper in helpers:
+                if not helper.cancel():
+                    helper.result()
 
     def _borrowed_scratch(self) -> np.ndarray:
         try:

@@ -44,12 +44,8 @@ def sphere_stiffness(
     _require_positive(
         radial_clearance=radial_clearance, socket_radius_less_the_clearance=ball_radius
     )
-    return (
-        4
-        / 3
-        * contact_modulus(first, second)
-        * (socket_radius * ball_radius / radial_clearance) ** 0.5
-    )
+    radius = socket_radius * ball_radius / radial_clearance
+    return 4 / 3 * contact_modulus(first, second) * radius**0.5
 
 
 def pin_stiffness(

@@ -88,10 +88,8 @@ class _Bearing(_AxisJoint):
         if self.friction is None:
             return Response()
         sliding = self._sliding(at.offset)
-        slip, load = (
-            power(sliding, at.twist),
-            self._load(at) if self.feels_reactions else self.normal_force,
-        )
+        slip = power(sliding, at.twist)
+        load = self._load(at) if self.feels_reactions else self.normal_force
         resistance, rate = friction_force(self.friction, slip, load, at.states)
         signals = {"normal_force": jnp.asarray(load), "friction_force": -resistance, "slip": slip}
         return Response(-resistance * sliding.linear, -resistance * sliding.angular, rate, signals)

@@ -212,9 +212,8 @@ class Rod(Placement, Mesh):
             return frames_along(jnp.asarray(self.points), space), jnp.sqrt(dot(chords, chords))
         lengths = jnp.full(self.nodes - 1, jnp.asarray(self.length) / (self.nodes - 1))
         distances = jnp.multiply(jnp.asarray(self.length), np.linspace(0, 1, self.nodes))
-        return jax.vmap(lambda s: coordinates_of(Pose(s * X_AXIS, space.rotation()), space))(
-            distances
-        ), lengths
+        along = jax.vmap(lambda s: coordinates_of(Pose(s * X_AXIS, space.rotation()), space))
+        return along(distances), lengths
 
     def _shared(self, space: Space, lengths: Array) -> dict[str, Any]:
         centre = self._centre(space)

@@ -161,9 +161,8 @@ class _Edge(_Span):
 
     def section_loads(self, position: Array, velocity: Array, space: Space) -> Strain:
         strain, rate = self._straining(position, velocity, space)
-        levers = join(
-            [1.0, np.ones(2) * (1 + strain.linear[0])]
-        )  # across, it acts on the stretched edge
+        # A force across it acts on the stretched edge.
+        levers = join([1.0, np.ones(2) * (1 + strain.linear[0])])
         if self.damping is not None:
             strain = jax.tree.map(lambda own, change: own + self.damping * change, strain, rate)
         force, moment = self._stress(strain)

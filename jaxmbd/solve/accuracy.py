@@ -61,9 +61,8 @@ class _Excursion(NamedTuple):
         owners = np.repeat(np.arange(len(sizes)), sizes)
         travels = jnp.sqrt(added_at(len(sizes), [owners], [(shares * self.farthest) ** 2]))
         own = _EXCURSIONS * taken(travels, owners) + _LEAST_EXCURSION * jnp.max(travels)
-        return shares * scales.levers / (
-            tolerance * jnp.minimum(scales.resolution, own) + rounding
-        ), 0.0
+        distance = tolerance * jnp.minimum(scales.resolution, own)
+        return shares * scales.levers / (distance + rounding), 0.0
 
 
 def accuracy_for(system: System, start: Motion) -> _TopSpeeds | _Excursion:

@@ -14,10 +14,7 @@ import numpy as np
 from jax import lax
 
 from jaxmbd.core.vectors import Array, dot, join, split
-from jaxmbd.solve.closing import (
-    closed_by_priority,
-    closed_in_stages,
-)
+from jaxmbd.solve.closing import closed_by_priority, closed_in_stages
 from jaxmbd.solve.elimination import solve_constrained
 from jaxmbd.solve.matrices import (
     Matrix,
@@ -44,9 +41,7 @@ from jaxmbd.system.patches import by_patch, summed
 
 _GAP = 1e-7
 _CONDITIONS = (CONSTRAINTS, LAUNCHES, STARTS)  # on the velocities, by priority
-_FRICTION_ITERATIONS = (
-    40  # reactions and the friction that they cause settle by a factor of about mu
-)
+_FRICTION_ITERATIONS = 40  # reactions and their friction settle by a factor of about mu in each
 _VELOCITY_MISMATCH = 1e-4  # relative; redundant velocities may have been rounded when typed
 
 
@@ -137,10 +132,8 @@ def _undecided_friction(system: System, scales: Scales, jacobian: Matrix) -> Arr
 
 def with_consistent_loads(system: System, motion: Motion, time: Array) -> Motion:
     """With the accelerations and multipliers that its positions and velocities call for."""
-    mass, jacobian = (
-        mass_matrix(system, motion.position),
-        constraint_jacobian(system, motion.position, time),
-    )
+    mass = mass_matrix(system, motion.position)
+    jacobian = constraint_jacobian(system, motion.position, time)
     return _with_loads(system, motion, time, constrained(mass, jacobian, Scales.of(system).metric))
 
 
@@ -148,10 +141,8 @@ def _with_loads(system: System, motion: Motion, time: Array, solve: Solver) -> M
     def correct(motion: Motion, _: None = None) -> tuple[Motion, None]:
         force = system.residuals(motion, time, motion.multipliers).force
         changes = solve(-force, -system.acceleration_errors(motion, time))
-        acceleration, multipliers = (
-            motion.acceleration + changes[0],
-            motion.multipliers + changes[1],
-        )
+        acceleration = motion.acceleration + changes[0]
+        multipliers = motion.multipliers + changes[1]
         return motion._replace(acceleration=acceleration, multipliers=multipliers), None
 
     if len(system.constraint_rows("feels_reactions")):
@@ -216,10 +207,8 @@ def _fresh_velocity(
         )
 
     scales = Scales.of(system)
-    still, entries = (
-        jnp.zeros(len(scales.metric)),
-        by_patch(system, jacobian_of, (POSITIONS,), position),
-    )
+    still = jnp.zeros(len(scales.metric))
+    entries = by_patch(system, jacobian_of, (POSITIONS,), position)
     jacobian = matrix_from(system, entries, _CONDITIONS, (VELOCITIES,))
     at_rest = join(_velocity_conditions(system, position, still))
     velocity, _ = constrained(mass_matrix(system, position), jacobian, scales.metric)(

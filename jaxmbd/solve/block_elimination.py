@@ -131,10 +131,8 @@ def factorise_blocks(
         return blocks, sizes
 
     def eliminate(tables: tuple[Array, Array], step: Any) -> Any:
-        (blocks, sizes), (number, (place, *ranges), extra, is_multiplier, *skipping) = (
-            tables,
-            step,
-        )
+        blocks, sizes = tables
+        number, (place, *ranges), extra, is_multiplier, *skipping = step
         ordering = Ordering(np.arange(width), np.arange(width), is_multiplier)
         block = read_row(blocks, place) + (0.0 if extra is None else extra * np.eye(width))
         own = factorise(

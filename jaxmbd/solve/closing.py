@@ -25,9 +25,8 @@ _POOR_HOLD = 1e-4
 def _limited(step: Array, system: System, scales: Scales) -> tuple[Array, Array]:
     """The share of a Newton step to take, and whether it is large enough to go on."""
     turn = jnp.max(jnp.abs(step) * system.is_angular)
-    return 1 / jnp.maximum(turn / _MAX_TURN, 1), jnp.max(
-        jnp.abs(step) * scales.levers
-    ) > 1e-9 * scales.size
+    is_moving = jnp.max(jnp.abs(step) * scales.levers) > 1e-9 * scales.size
+    return 1 / jnp.maximum(turn / _MAX_TURN, 1), is_moving
 
 
 def _open_by(system: System, position: Array, is_fresh: bool, play: Any = None) -> Array:

@@ -12,7 +12,7 @@ from jaxmbd.solve.accuracy import accuracy_for, squared_excess
 from jaxmbd.solve.contacts import Gaps
 from jaxmbd.solve.load_watch import LoadWatch
 from jaxmbd.solve.scales import Scales
-from jaxmbd.solve.settings import Settings
+from jaxmbd.solve.settings import DEFAULT_MAX_STEP, Settings
 from jaxmbd.solve.stillness import highest_frequency
 from jaxmbd.solve.touch_down import Approach
 from jaxmbd.system.equations import System
@@ -20,7 +20,7 @@ from jaxmbd.system.layout import Motion, Rates
 from jaxmbd.system.twin import is_rigid
 
 # Step sizes as shares of the whole run.
-_FIRST, _LONGEST, _LEAST_STILL = 1e-5, 1e-2, 1e-6
+_FIRST, _LEAST_STILL = 1e-5, 1e-6
 _LEAST_STILL_IF_FLEXIBLE = 1e-4  # such a body's highest frequencies are of no interest
 _AIM = 0.2  # the share of the allowed error that the next step is sized for
 _BEND_AIM = 0.6  # likewise for the loads
@@ -93,10 +93,8 @@ class FixedSteps(NamedTuple):
         old, new = pace.gaps, Gaps.of(self.system, trial.reached)
         is_in_contact = (old.depths > 0) | (new.depths > 0)
         bend = jnp.where(is_in_contact, trial.size * jnp.abs(new.rates - old.rates), 0.0)
-        deepest, roughness = (
-            jnp.maximum(pace.deepest, new.depths),
-            jnp.maximum(pace.roughness, bend),
-        )
+        deepest = jnp.maximum(pace.deepest, new.depths)
+        roughness = jnp.maximum(pace.roughness, bend)
         has_turned = trial.is_solved & is_in_contact & (old.rates > 0) & (new.rates <= 0)
         is_rough = has_turned & (roughness > _MAX_ROUGHNESS * deepest)
         restored = jnp.minimum(2 * pace.step_limit, jnp.asarray(self.settings.step))
@@ -135,7 +133,7 @@ class ErrorControl(NamedTuple):
     @property
     def _longest(self) -> Array:
         given = self.settings.max_step
-        return _LONGEST * self.duration if given is None else jnp.asarray(given)
+        return DEFAULT_MAX_STEP * self.duration if given is None else jnp.asarray(given)
 
     def begin(self, motion: Motion) -> _ControlledPace:
         orders, tolerance = self.settings.method.orders, jnp.asarray(self.settings.tolerance)

@@ -110,10 +110,8 @@ def factorise(
         _permuted(jnp.broadcast_to(x, len(matrix)), ordering.order)
         for x in (redundancy, is_redundant)
     )
-    start, steps = (
-        (matrix, jnp.zeros(len(matrix)) + sizes),
-        (count, ordering.is_multiplier, *skipping),
-    )
+    start = matrix, jnp.zeros(len(matrix)) + sizes
+    steps = count, ordering.is_multiplier, *skipping
     return Factors(ordering, *lax.scan(eliminate, start, steps, unroll=_UNROLL)[1])
 
 
@@ -130,22 +128,23 @@ def solve_constrained(
     rows, columns = jacobian.shape
     is_multiplier = np.arange(rows + columns) >= columns
     ordering = Ordering.by_rank(is_multiplier, is_multiplier)
-
-    def bordered(corner: Array) -> Array:
-        return jnp.block([[corner, jacobian.T], [jacobian, jnp.zeros((rows, rows))]])
-
-    matrix = bordered(mass)
+    matrix = with_border(mass, jacobian, jacobian)
     skipping: tuple[Any, Any] = (REDUNDANCY, False)
     if metric is not None:
-        geometry = factorise(
-            lax.stop_gradient(bordered(metric * np.eye(columns))), ordering, *skipping
-        )
-        skipping = (0.0, geometry.is_skipped)
+        geometry = lax.stop_gradient(with_border(metric * np.eye(columns), jacobian, jacobian))
+        skipping = (0.0, factorise(geometry, ordering, *skipping).is_skipped)
     factors = factorise(lax.stop_gradient(matrix), ordering, *skipping)
     right_side = jnp.concatenate([force, target])
     solution = factors.solve(lax.stop_gradient(right_side))
     solution += factors.solve(right_side - dot(matrix, solution))
     return solution[:columns], solution[columns:]
+
+
+def with_border(corner: Array | None, jacobian: Array, reactions: Array) -> Array:
+    """``[[corner, reactions.T], [jacobian, 0]]``, for single matrices or for stacks of them."""
+    *batch, rows, columns = jacobian.shape
+    corner = jnp.zeros((*batch, columns, columns)) if corner is None else corner
+    return jnp.block([[corner, reactions.mT], [jacobian, jnp.zeros((*batch, rows, rows))]])
 
 
 def _permuted(array: Array, order: Array) -> Array:

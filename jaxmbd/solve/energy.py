@@ -40,10 +40,8 @@ def energy_of(request: Request) -> Energy:
 
 @summed(POSITIONS, LAW_STATES, to=PARTS, over=Role.JOINT)
 def _stored(system: System, position: Array, law_states: Array) -> Array:
-    offsets, states = (
-        system.offsets(position),
-        system.by_connection(law_states, system.layout.law_states),
-    )
+    offsets = system.offsets(position)
+    states = system.by_connection(law_states, system.layout.law_states)
     connections = system.model.connections.items()
     return system.by_part({n: part.stored_energy(offsets[n], states[n]) for n, part in connections})
 

@@ -13,7 +13,14 @@ from jax import lax
 from jaxmbd.core.vectors import Array, dot, join
 from jaxmbd.kernel.stacking import added_at, over_rows, taken
 from jaxmbd.solve.block_elimination import BlockFactors, factorise_blocks
-from jaxmbd.solve.elimination import REDUNDANCY, Factors, Ordering, factorise, solve_constrained
+from jaxmbd.solve.elimination import (
+    REDUNDANCY,
+    Factors,
+    Ordering,
+    factorise,
+    solve_constrained,
+    with_border,
+)
 from jaxmbd.system.equations import System
 from jaxmbd.system.layout import CONSTRAINTS, LAW_STATES, POSITIONS, SHARED, VELOCITIES, Layout
 from jaxmbd.system.ordering import elimination_ranks
@@ -90,19 +97,14 @@ def diagonal_of(matrix: Any) -> Array:
 
 
 def bordered(corner: Any, jacobian: Any, reactions: Any = None) -> Any:
-    """``[[corner, reactions.T], [jacobian, 0]]``. By default, the reactions are the Jacobian."""
-
-    def dense(corner: Any, jacobian: Array, reactions: Array) -> Array:
-        *batch, rows, columns = jacobian.shape
-        corner = jnp.zeros((*batch, columns, columns)) if corner is None else corner
-        return jnp.block([[corner, reactions.mT], [jacobian, jnp.zeros((*batch, rows, rows))]])
-
+    """`with_border`, for either kind of matrix. By default, the reactions are the Jacobian."""
     reactions = jacobian if reactions is None else reactions
     if not isinstance(jacobian, Sparse):
-        return dense(corner, jacobian, reactions)
+        return with_border(corner, jacobian, reactions)
     corners = [None] * len(jacobian.stacks) if corner is None else corner.stacks
     kinds = jacobian.columns + jacobian.rows
-    return jacobian.like([*map(dense, corners, jacobian.stacks, reactions.stacks)], kinds, kinds)
+    stacks = [*map(with_border, corners, jacobian.stacks, reactions.stacks)]
+    return jacobian.like(stacks, kinds, kinds)
 
 
 def factorised(

@@ -119,9 +119,8 @@ class Run(Outcome):
 
         The fields are ``time``; the approach ``speed``; the ``peak`` normal force and the
         ``duration`` until the surfaces part; ``restitution``, the parting speed over the approach
-        speed; the number of ``steps`` in contact; and which ``site`` of the joint
-        it was at. If the run ends first, duration and
-        restitution are NaN.
+        speed; the number of ``steps`` in contact; and which ``site`` of the joint it was at. If
+        the run ends first, duration and restitution are NaN.
         """
         return impacts_of(self._request, joint)
 

@@ -34,11 +34,9 @@ class Scales(NamedTuple):
             join([*map(jnp.ravel, jax.tree.leaves(by_patch(system, extreme, ())))])
             for extreme in (_largest_radius, _tightest_play)
         )
-        size, levers, (law_states, plays, depth_limits) = (
-            jnp.max(largest),
-            _levers(system),
-            _of_connections(system),
-        )
+        size = jnp.max(largest)
+        levers = _levers(system)
+        law_states, plays, depth_limits = _of_connections(system)
         # Whole octaves, so that it has no derivative to leave out.
         inertias = jnp.exp(np.log(2) * jnp.round(jnp.log2(levers * size)))
         return Scales(

@@ -19,6 +19,7 @@ from jaxmbd.solve.newmark import GeneralisedAlpha
 from jaxmbd.system.model import Model
 
 DEFAULT_TOLERANCE = 1e-7
+DEFAULT_MAX_STEP = 1e-2  # as a share of the whole run
 
 
 class Baumgarte(Component):

@@ -94,9 +94,7 @@ class Ending(NamedTuple):
     rejected_steps: Any
     newton_iterations: Any
     should_log: Any
-    experience: Any = (
-        None  # what the steps had taught the solver, for a run that continues this one
-    )
+    experience: Any = None  # what the steps taught the solver, for a run that continues this one
 
 
 class Names(NamedTuple):

@@ -113,10 +113,8 @@ class Step(NamedTuple):
             step = self._replace(system=system, formula=formula, latches=latches, redundancy=None)
             return Blocks.of(step.residual, join(at), system.layout, self.baumgarte is None)
 
-        kinds, arguments = (
-            (_FORMULA, LATCHES, UNKNOWNS),
-            (self.formula, self.latches, self.unknowns(flat)),
-        )
+        kinds = _FORMULA, LATCHES, UNKNOWNS
+        arguments = self.formula, self.latches, self.unknowns(flat)
         return NewtonMatrix.of(
             self.system, by_patch(self.system, blocks, kinds, *arguments), self.projection
         )

@@ -127,10 +127,8 @@ class Stiffness(eqx.Module):
 
     @jax.jit
     def _product(self, firming: Array, jacobian: Sparse, unknowns: Array) -> Array:
-        system, restoring = (
-            self.system,
-            restoring_force(self.system, self.motion, self.is_vibrating),
-        )
+        system = self.system
+        restoring = restoring_force(self.system, self.motion, self.is_vibrating)
         shift, multipliers = split(unknowns, jacobian.shape[::-1])
         force = restoring(shift)
         if self.is_vibrating and not system.has_potential:

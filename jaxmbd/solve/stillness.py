@@ -49,10 +49,8 @@ def highest_frequency(system: System, motion: Motion, scales: Scales) -> Array:
     """In rad/s, by power iteration."""
     time, (position, velocity, *_) = jnp.zeros(()), motion
     mass, jacobian = mass_matrix(system, position), constraint_jacobian(system, position, time)
-    solve, restoring = (
-        constrained(mass, jacobian, scales.metric),
-        restoring_force(system, motion, True),
-    )
+    solve = constrained(mass, jacobian, scales.metric)
+    restoring = restoring_force(system, motion, True)
 
     def iterate(carry: Any, _: None) -> Any:
         shift = solve(restoring(carry[0]), jnp.zeros(jacobian.shape[0]))[0]

@@ -4,10 +4,7 @@ from jaxmbd.core.vectors import Array, join
 from jaxmbd.system.building import layout_of_bodies
 from jaxmbd.system.cutting import ALONE, alone
 from jaxmbd.system.equations import System
-from jaxmbd.system.layout import (
-    MOTION,
-    Motion,
-)
+from jaxmbd.system.layout import MOTION, Motion
 from jaxmbd.system.model import GROUND
 
 
@@ -27,10 +24,8 @@ def about_frame(system: System, frame: str, motion: Motion) -> tuple[System, Mot
         return system, motion, frame
     body, space = system.model[owner], system.model.space
     model = alone(body.around(marker or None, space), None, space)
-    near, nodes = (
-        System(model, system.start_time, layout_of_bodies(model)),
-        body.nodes_around(marker or None),
-    )
+    near = System(model, system.start_time, layout_of_bodies(model))
+    nodes = body.nodes_around(marker or None)
 
     def own(flat: Array, kind: str) -> Array:
         size = near.layout.size(kind) // len(nodes)

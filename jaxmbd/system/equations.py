@@ -142,10 +142,8 @@ class System(eqx.Module):
 
     def relieved(self, position: Array, increment: Array) -> "System":
         """Of a small system: see `Body.relieved`."""
-        own, moves = (
-            self.by_body(position, self.layout.positions),
-            self.by_body(increment, self.layout.velocities),
-        )
+        own = self.by_body(position, self.layout.positions)
+        moves = self.by_body(increment, self.layout.velocities)
         model = self.model
         bodies = {
             n: body.relieved(own[n], moves[n], model.space) for n, body in model.bodies.items()

@@ -36,12 +36,10 @@ class Places:
 
     def __init__(self, cut: Cut, own: Layout, tables: Mapping[str, np.ndarray]):
         self._own = own
-        self.role, self.holds, self.connections, self.tables = (
-            cut.role,
-            cut.holds,
-            cut.connections,
-            tables,
-        )
+        self.role = cut.role
+        self.holds = cut.holds
+        self.connections = cut.connections
+        self.tables = tables
         contents = (table.tobytes() for table in tables.values())
         self._key: Hashable = (cut.role, tuple(cut.connections), *contents)
 

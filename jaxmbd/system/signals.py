@@ -64,10 +64,8 @@ def signal_values(system: System, motion: Motion, time: Array, names: Sequence[s
 
 
 def signal_names(system: System) -> list[str]:
-    model, motion = (
-        system.model,
-        Motion._make(np.zeros(system.layout.size(kind)) for kind in MOTION),
-    )
+    model = system.model
+    motion = Motion._make(np.zeros(system.layout.size(kind)) for kind in MOTION)
     own = {frame: [*_frame_readers(model.space)] for frame in model.frame_names()}
 
     def of_connection(name: str) -> Any:

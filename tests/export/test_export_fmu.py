@@ -135,10 +135,8 @@ def test_invalid_parameter_fails_the_start_by_name(pushed_block, value, tmp_path
 @needs_compiler
 def test_inputs_are_held_through_each_step_as_the_closed_form_says(pushed_block, tmp_path, capfd):
     assert validate_fmu(pushed_block) == []
-    instance, rate = (
-        Instance(pushed_block, tmp_path / "unpacked", start=0.25, stop=1e30),
-        (STIFFNESS / MASS) ** 0.5,
-    )
+    instance = Instance(pushed_block, tmp_path / "unpacked", start=0.25, stop=1e30)
+    rate = (STIFFNESS / MASS) ** 0.5
     times, forces = np.linspace(0.25, 0.75, 21), np.random.default_rng(0).normal(0, 50, 20)
     phasor = 0j
     for time, size, force in zip(times, np.diff(times), forces, strict=False):

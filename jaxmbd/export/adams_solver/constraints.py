@@ -50,11 +50,9 @@ _IN_SPACE: dict[type, _Joint] = {
     ClearanceRevolute: _FLAT,
     ClearancePrismatic: _FLAT,
 }
-_PINNED, _ON_RAIL, _UNTURNED = (
-    _Joint("INLINE"),
-    _Joint("INPLANE", Z, Y),
-    _Joint("PERPENDICULAR", X, Y),
-)
+_PINNED = _Joint("INLINE")
+_ON_RAIL = _Joint("INPLANE", Z, Y)
+_UNTURNED = _Joint("PERPENDICULAR", X, Y)
 # The joint that also holds a body in the plane, if there is one, and the primitives that do not.
 _IN_PLANE: dict[type, tuple[_Joint | None, tuple[_Joint, ...]]] = {
     **dict.fromkeys((Revolute, Cylindrical, Spherical), (_HINGE, (_PINNED,))),
@@ -123,10 +121,8 @@ class Constraints:
                 self._add_motion(name, part)
 
     def _add(self, kind: str, joint: _Joint, base: str, follower: str) -> None:
-        i, j = (
-            self._markers.on(follower, joint.follower_axis),
-            self._markers.on(base, joint.base_axis),
-        )
+        i = self._markers.on(follower, joint.follower_axis)
+        j = self._markers.on(base, joint.base_axis)
         self._joints[joint, base, follower] = self._dataset.add(kind, joint.type, i=i, j=j)
 
     def _add_motion(self, name: str, drive: Any) -> None:

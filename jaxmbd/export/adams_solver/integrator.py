@@ -6,17 +6,16 @@ from jaxmbd.core.errors import ModelError
 from jaxmbd.export.adams_solver.dataset import Dataset
 from jaxmbd.solve.bdf import BDF
 from jaxmbd.solve.newmark import HHT, GeneralisedAlpha, Newmark
-from jaxmbd.solve.settings import DEFAULT_TOLERANCE, Settings
+from jaxmbd.solve.settings import DEFAULT_MAX_STEP, DEFAULT_TOLERANCE, Settings
 
 _LEAST_ALPHA = -0.333333  # Adams' own limit
-_LONGEST_STEP = 0.01  # of the run, as in `simulate`
 
 
 def write_integrator(dataset: Dataset, settings: Settings, duration: float) -> None:
     if settings.constraints is not None:
         raise ModelError("Adams solves its constraints, and has no setting like Baumgarte's.")
     flags, coefficients = _method(settings.method)
-    limits = (settings.step, settings.max_step, _LONGEST_STEP * duration)
+    limits = (settings.step, settings.max_step, DEFAULT_MAX_STEP * duration)
     dataset.setting(
         "INTEGRATOR",
         *flags,

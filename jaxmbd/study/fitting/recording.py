@@ -7,10 +7,10 @@ import re
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import lax
 
 from jaxmbd.core.errors import ModelError
 from jaxmbd.core.vectors import Array
+from jaxmbd.kernel.derivatives import variation
 from jaxmbd.kernel.recurrence import Attempt
 from jaxmbd.kernel.tables import choose
 from jaxmbd.solve.integrator import Integrator
@@ -61,7 +61,7 @@ class Recording(NamedTuple):
 
         filters, lag = {name: followed(name) for name in filters}, target - time
         signals = self._signals(inner[0].motion, target)
-        return self._readings(signals, filters, lag - lax.stop_gradient(lag)), (inner, filters)
+        return self._readings(signals, filters, variation(lag)), (inner, filters)
 
     def conclude(self, state: State, control: tuple[Control, Array], target: Array) -> Ending:
         return self.integrator.conclude(state[1][0], control[0], target)

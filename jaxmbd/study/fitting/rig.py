@@ -12,7 +12,7 @@ from jaxmbd.core.vectors import Array, join
 from jaxmbd.kernel.program import Backend
 from jaxmbd.solve.integrator import Integrator
 from jaxmbd.solve.request import Plan
-from jaxmbd.solve.settings import Settings
+from jaxmbd.solve.settings import DEFAULT_MAX_STEP, Settings
 from jaxmbd.solve.status import Ending, Names
 from jaxmbd.solve.stepper import Stepper
 from jaxmbd.solve.validity import validity
@@ -23,7 +23,6 @@ from jaxmbd.study.refining import finer_options
 from jaxmbd.system.building import system_of
 
 _ROUGH_TOLERANCE = 1e-5
-_LONGEST_STEP = 0.01  # of a window, as in a run
 
 
 class Order(NamedTuple):
@@ -78,7 +77,7 @@ class Rig(eqx.Module):
         changes = {"max_steps": jnp.minimum(self.settings.max_steps, order.max_steps)}
         if self.settings.step is None:
             longest = self.settings.max_step
-            longest = _LONGEST_STEP * targets[-1] if longest is None else longest
+            longest = DEFAULT_MAX_STEP * targets[-1] if longest is None else longest
             limits = [sensor.longest_step() for sensor in setup.sensors.values()]
             changes["max_step"] = jnp.min(join([longest, *limits]))
         settings = with_children(self.settings, changes)
