@@ -10,7 +10,7 @@ from jaxmbd.core.errors import ModelError
 from jaxmbd.fe.checks import Dense, Sparse
 from jaxmbd.fe.cholesky import Solver, factorise
 from jaxmbd.fe.damping import Damping
-from jaxmbd.fe.interfaces import Tied, attach, marker_motion
+from jaxmbd.fe.interfaces import Tied, attach
 from jaxmbd.fe.reduced import ReducedModel, port_weights
 from jaxmbd.fe.structure import Structure
 
@@ -40,8 +40,8 @@ def benchmark(structure: Structure, reduced: ReducedModel, excitation: float) ->
     """The pulse has all frequencies up to `excitation`, in Hz."""
     if not np.array_equal(structure.dofs, reduced.dofs):
         raise ModelError("The reduced model was not made from this structure: their rows differ.")
-    attachments = attach(structure, reduced.interfaces)
-    tied, values = Tied.of(structure, attachments), reduced.elastic_modes.eigenvalues
+    tied = Tied.of(structure, attach(structure, reduced.interfaces))
+    values = reduced.elastic_modes.eigenvalues
     modes = reduced.rigid_modes, reduced.elastic_modes
     weights = port_weights(reduced.interface_motion, *modes, excitation)
 
@@ -51,9 +51,7 @@ def benchmark(structure: Structure, reduced: ReducedModel, excitation: float) ->
     loads = np.outer(pulse, weights * (1.5 + np.cos(np.arange(len(weights)) ** 2.0)))
     damping = _as_rayleigh(reduced.damping, np.sqrt(values[0]) / (2 * np.pi), excitation)
 
-    ports = (marker_motion(attachments, len(structure.dofs)) @ tied.expansion).toarray()
-    rigid = tied.rigid_motion[:, : reduced.rigid_motion.shape[1]]
-    whole = _Linear(tied.stiffness, tied.mass, damping, ports, rigid)
+    whole = _Linear(tied.stiffness, tied.mass, damping, tied.ports.toarray(), tied.rigid_motion)
     small = _Linear(
         reduced.stiffness, reduced.mass, damping, reduced.interface_motion, reduced.rigid_motion
     )

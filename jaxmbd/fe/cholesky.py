@@ -58,6 +58,12 @@ def factorise(matrix: Sparse, places: Dense) -> Solver:
     return lambda loads: (scale * solve((scale * loads.T).T[rows])[ranks].T).T
 
 
+def factorise_sprung(stiffness: Sparse, places: Dense, rows: Dense) -> Solver:
+    """With a spring to the ground at each of `rows`, as stiff as that row's diagonal."""
+    springs = sparse.csr_array((stiffness.diagonal()[rows], (rows, rows)), stiffness.shape)
+    return factorise(stiffness + springs, places)
+
+
 def _graph(first: Dense, second: Dense, size: int) -> Sparse:
     differ = first != second
     links = (np.ones(differ.sum(), bool), (first[differ], second[differ]))

@@ -88,6 +88,21 @@ def free_modes(stiffness: Sparse, mass: Sparse, places: Dense, count: int) -> Mo
     return Modes(values, shapes @ mixtures)
 
 
+def of_unit_energy(shapes: Dense, stiffness: Sparse) -> Dense:
+    return shapes / np.sqrt(np.einsum("ij,ij->j", shapes, stiffness @ shapes) + 1e-300)
+
+
+def beyond(known: Dense, shapes: Dense, stiffness: Sparse) -> Dense:
+    """What `shapes` add to the `known` ones. Those and the result are orthonormal in energy."""
+    shapes = of_unit_energy(shapes, stiffness)
+    for _ in range(2):  # once leaves rounding error as large as what remains
+        shapes -= known @ (known.T @ (stiffness @ shapes))
+        energies, mixtures = np.linalg.eigh(shapes.T @ (stiffness @ shapes))
+        is_new = energies > 1e-14
+        shapes = shapes @ (mixtures[:, is_new] / np.sqrt(energies[is_new]))
+    return shapes
+
+
 def _condensed_modes(flexibility: Solver, mass: Sparse, massive: Dense, count: int) -> Modes:
     """Only rows with mass carry inertial loads, so the problem is as small as they are few."""
     own = mass[massive][:, massive].toarray()

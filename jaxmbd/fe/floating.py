@@ -14,6 +14,7 @@ from jaxmbd.core.errors import ModelError
 from jaxmbd.core.frames import PLANAR, Space
 from jaxmbd.fe.checks import Dense
 from jaxmbd.fe.reduced import ReducedModel
+from jaxmbd.fe.spans import Port, Span, freedoms, spans_to
 
 # Without stiffening, a blade's frequency is 5 % low at this share of its own.
 _SPIN_SHARE = 0.3
@@ -39,6 +40,7 @@ class Floating(NamedTuple):
     rates: Dense  # of the modes, in rad/s
     shapes: Dense  # the modes in the reduced coordinates
     markers: dict[str, Dense]  # the shift and the turn of each, for a unit of each mode
+    spans: dict[str, list[Span]]  # on the way to each marker
     slope: Dense
     curvature: Dense
     coriolis: Dense
@@ -81,6 +83,9 @@ def _floating(reduced: ReducedModel, space: Space) -> Floating:
     curvature = shapes.T @ reduced.double_turning[pairs] @ shapes / mass
     coriolis = shapes.T @ reduced.turning[axes] @ shapes / mass
     motions = (_tidy(ports @ shapes) / levers).reshape(len(reduced.interfaces), 6, len(values))
+    rigid = (reduced.interface_motion @ np.c_[reduced.rigid_motion[:, :3], turns]).reshape(-1, 6, 6)
+    rows = zip(reduced.interfaces.items(), rigid, motions, strict=True)
+    markers = {name: Port(interface.at - centre, *own) for (name, interface), *own in rows}
     return Floating(
         mass,
         reach * _tidy(centre / reach),
@@ -88,6 +93,7 @@ def _floating(reduced: ReducedModel, space: Space) -> Floating:
         np.sqrt(values),
         shapes,
         dict(zip(reduced.interfaces, motions, strict=True)),
+        spans_to(markers, np.sqrt(values), space),
         mass * reach * _tidy(slope[pairs] @ shapes),
         mass * _tidy((curvature + curvature.swapaxes(0, 1)) / 2),
         mass * _tidy((coriolis.swapaxes(1, 2) - coriolis) / 2),
@@ -125,7 +131,7 @@ def _lowest_rate_when_clamped(
     reduced: ReducedModel, space: Space, values: Dense, shapes: Dense
 ) -> float:
     """At whichever one interface makes it lowest."""
-    own = [*space.translations, *(3 + axis for axis in space.rotations)]
+    own = freedoms(space)
     basis = np.c_[reduced.rigid_motion[:, own], shapes]
     mass, springs = basis.T @ reduced.mass @ basis, np.diag(shapes.T @ reduced.stiffness @ shapes)
     lowest = [np.inf, *values[:1]]

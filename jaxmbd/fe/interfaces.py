@@ -84,7 +84,8 @@ class Tied(NamedTuple):
     mass: Sparse
     places: Dense
     expansion: Sparse  # to the structure's own rows
-    rigid_motion: Dense
+    rigid_motion: Dense  # no columns if it is grounded
+    ports: Sparse  # to six motions for each marker
 
     @classmethod
     def of(cls, structure: Structure, attachments: list[Attachment]) -> "Tied":
@@ -92,13 +93,14 @@ class Tied(NamedTuple):
         loose = rows_outside(rigid, size)
         blocks = [selection(a.rows, size) @ sparse.csr_array(a.following) for a in rigid]
         expansion = sparse.hstack([selection(loose, size), *blocks], format="csr")
-        motions = structure.rigid_motion
+        motions = structure.rigid_motion[:, : 0 if structure.grounded else 6]
         return cls(
             (expansion.T @ (structure.stiffness @ expansion)).tocsr(),
             (expansion.T @ (structure.mass @ expansion)).tocsr(),
             np.vstack([structure.places[loose], *(np.tile(a.interface.at, (6, 1)) for a in rigid)]),
             expansion,
             np.r_[motions[loose], marker_motion(rigid, size) @ motions],
+            marker_motion(attachments, size) @ expansion,
         )
 
 

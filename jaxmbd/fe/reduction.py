@@ -10,6 +10,7 @@ from jaxmbd.fe.checks import whole
 from jaxmbd.fe.eigen import MAX_MODES, free_modes
 from jaxmbd.fe.interfaces import Tied, attach
 from jaxmbd.fe.reduced import ReducedModel
+from jaxmbd.fe.residuals import RESIDUAL, residual_shapes
 from jaxmbd.fe.structure import DIRECTIONS, NO_NODE, Structure
 from jaxmbd.fe.substructure import MAX_INTERFACE_COORDINATES, Substructure
 from jaxmbd.fe.truncation import Criteria, highest_excitation, truncate
@@ -61,7 +62,7 @@ def craig_bampton(
         structure,
         attachments,
         np.c_[held.constraint_modes, kept.shapes],
-        [*held.labels, *_mode_labels(found)],
+        [*held.labels, *_numbered("mode", found)],
         np.r_[held.coordinates(structure.rigid_motion), np.zeros((found, 6))],
     )
     return dataclasses.replace(reduced, excitation=highest, truncation=report)
@@ -70,20 +71,30 @@ def craig_bampton(
 def normal_modes(structure: Structure, interfaces: Any = (), *, modes: int) -> ReducedModel:
     """Keep the rigid motion and the lowest elastic `modes`, with the interfaces free.
 
-    Such modes carry no load at an interface, so they converge slowly where a joint does.
+    Such modes carry no load at an interface. So up to six residual shapes for each interface
+    follow them, which make its statics exact.
     """
     attachments, count = attach(structure, interfaces), _mode_count(modes)
-    tied, rigid_count = Tied.of(structure, attachments), 0 if structure.grounded else 6
+    tied = Tied.of(structure, attachments)
+    rigid_count = tied.rigid_motion.shape[1]
     if not rigid_count + count:
         raise ModelError("A grounded structure needs at least one mode.")
     shapes = free_modes(tied.stiffness, tied.mass, tied.places, rigid_count + count).shapes
     _check_enough(shapes.shape[1] - rigid_count, count)
+    modal = shapes[:, rigid_count:]
+    residual = residual_shapes(tied, modal)
+    elastic = tied.expansion @ np.c_[modal, residual]
+    labels = [
+        *DIRECTIONS[:rigid_count],
+        *_numbered("mode", count),
+        *_numbered(RESIDUAL, residual.shape[1]),
+    ]
     return ReducedModel.projected(
         structure,
         attachments,
-        np.c_[structure.rigid_motion[:, :rigid_count], tied.expansion @ shapes[:, rigid_count:]],
-        [*DIRECTIONS[:rigid_count], *_mode_labels(count)],
-        np.eye(rigid_count + count, 6),
+        np.c_[structure.rigid_motion[:, :rigid_count], elastic],
+        labels,
+        np.eye(len(labels), 6),
     )
 
 
@@ -102,7 +113,7 @@ def superelement(structure: Structure, interfaces: Any) -> ReducedModel:
             f"{size}. Reduce it with craig_bampton."
         )
     owners = {node: a.name for a in attachments for node in a.interface.nodes}
-    modal = iter(_mode_labels(size))
+    modal = iter(_numbered("mode", size))
     labels = [
         next(modal) if node == NO_NODE else f"{owners.get(node, 'node')}.{node}.{DIRECTIONS[d]}"
         for node, d in structure.dofs
@@ -123,5 +134,5 @@ def _check_enough(found: int, wanted: int) -> None:
         raise ModelError(f"modes is {wanted}, but the structure has only {found} such modes.")
 
 
-def _mode_labels(count: int) -> list[str]:
-    return [f"mode{number + 1}" for number in range(count)]
+def _numbered(stem: str, count: int) -> list[str]:
+    return [f"{stem}{number + 1}" for number in range(count)]

@@ -9,8 +9,8 @@ from scipy.linalg import lu_factor, lu_solve, qr
 
 from jaxmbd.core.errors import ModelError
 from jaxmbd.fe.checks import Dense, Sparse
-from jaxmbd.fe.cholesky import factorise
-from jaxmbd.fe.eigen import Modes, all_modes, lowest_modes
+from jaxmbd.fe.cholesky import factorise, factorise_sprung
+from jaxmbd.fe.eigen import Modes, all_modes, beyond, lowest_modes
 from jaxmbd.fe.interfaces import Attachment, marker_motion, rows_outside, selection
 from jaxmbd.fe.structure import Structure
 
@@ -81,12 +81,7 @@ class Substructure:
         for _ in range(rounds):
             loads = (mass @ newest)[self._inner]
             newest = self._spread(self._solve(loads, 0.0))
-            newest /= np.sqrt(np.einsum("ij,ij->j", newest, stiffness @ newest) + 1e-300)
-            for _ in range(2):  # once leaves rounding error as large as what remains
-                newest -= known @ (known.T @ (stiffness @ newest))
-                energies, mixtures = np.linalg.eigh(newest.T @ (stiffness @ newest))
-                is_new = energies > 1e-14
-                newest = newest @ (mixtures[:, is_new] / np.sqrt(energies[is_new]))
+            newest = beyond(known, newest, stiffness)
             known = np.c_[known, newest]
             if not newest.size:
                 break
@@ -121,7 +116,7 @@ def _with_means_held(
     first = means[:6].toarray()
     sprung = qr(first / np.linalg.norm(first, axis=1)[:, None], mode="r", pivoting=True)[1][:6]
     springs, picks = stiffness.diagonal()[sprung], selection(sprung, len(places))
-    solve = factorise(stiffness + picks @ sparse.diags_array(springs) @ picks.T, places)
+    solve = factorise_sprung(stiffness, places, sprung)
 
     border = sparse.hstack([means.T, picks], format="csr")
     responses = solve(border.toarray())

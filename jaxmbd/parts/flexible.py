@@ -24,9 +24,12 @@ from jaxmbd.core.vectors import Array, Scalar, components, cross, dot, from_comp
 from jaxmbd.fe.damping import modal_coefficients
 from jaxmbd.fe.floating import Floating, floating
 from jaxmbd.fe.reduced import ReducedModel
+from jaxmbd.fe.residuals import residual_count
+from jaxmbd.fe.spans import Span
 from jaxmbd.parts.rigid import RigidBody
 
-MAX_MODES = 60  # their coupling is dense, so compilation grows with the cube of their number
+# Beside any residual shapes. Their coupling is dense, so compilation grows with the cube of this.
+MAX_MODES = 60
 
 
 class FlexibleBody(Placement, Body):
@@ -84,7 +87,7 @@ class FlexibleBody(Placement, Body):
             at = interface.at[:count] + (0 if given.at is None else given.at)
             markers[name] = Marker(at, angle=given.angle, rotation=given.rotation)
         return RigidBody(
-            mass=terms.mass,
+            mass=np.asarray(terms.mass),
             inertia=terms.inertia.reshape(()) if space == PLANAR else terms.inertia,
             centre_of_mass=terms.centre[:count],
             at=self.at,
@@ -118,6 +121,7 @@ class FlexibleBody(Placement, Body):
             return self.stiffened(space).pose(frame, None, space)
         terms, count = self._terms(space), len(space.translations)
         shift, turn = jnp.split(dot(terms.markers[marker], modal), 2)
+        shift += sum(_arc(span, modal, space) for span in terms.spans[marker])
         bend = space.rotation().turned(components(turn, space.rotations))
         given = self.markers.get(marker, Marker()).placed_pose(space)
         arm = (self.reduced.interfaces[marker].at - terms.centre + shift)[:count]
@@ -207,9 +211,9 @@ class FlexibleBody(Placement, Body):
 
     def _terms(self, space: Space) -> Floating:
         terms = floating(self.reduced, space)
-        if len(terms.rates) > MAX_MODES:
+        if (count := len(terms.rates) - residual_count(self.reduced.labels)) > MAX_MODES:
             raise ModelError(
-                f"A FlexibleBody has {len(terms.rates)} elastic modes in this {space.name} model, "
+                f"A FlexibleBody has {count} elastic modes in this {space.name} model, "
                 f"and the limit is {MAX_MODES}. Keep fewer modes, or make its interfaces rigid."
             )
         return terms
@@ -222,6 +226,13 @@ class FlexibleBody(Placement, Body):
     def _strain_energy(self, modal: Array, space: Space) -> Array:
         terms = self._terms(space)
         return self.stiffness_scale * dot(terms.mass * terms.rates**2 / 2, modal**2)
+
+
+def _arc(span: Span, modal: Array, space: Space) -> Array:
+    """How far the true turn of a span takes its far end from where the linear modes put it."""
+    turn, offset = dot(span.turn, modal), span.offset + dot(span.strain, modal)
+    rotation = space.rotation().turned(components(turn, space.rotations))
+    return rotation.apply(offset) - offset - cross(turn, span.offset)
 
 
 def _by_axis(matrices: Any, vector: Array) -> Array:

@@ -45,9 +45,14 @@ def block(seed=None):
     return fe.solid(mesh if seed is None else warped(mesh, seed), **STEEL)
 
 
-def beam(length=0.3, width=0.008, height=0.008, **options):
-    section = Rectangle(width=width, height=height)
-    return fe.beam_frame([(0, 0, 0), (length, 0, 0)], [(0, 1)], section, **STEEL, **options)
+def beam(length=0.3, width=0.008, height=0.008, joints=(), **options):
+    """Along x. Its first nodes are its start, any further `joints`, and its end."""
+    places, section = (
+        np.outer([0, *joints, length], (1, 0, 0)),
+        Rectangle(width=width, height=height),
+    )
+    members = [*itertools.pairwise(range(len(places)))]
+    return fe.beam_frame(places, members, section, **STEEL, **options)
 
 
 def ends(kind):

@@ -1,5 +1,6 @@
 """A reduced model in a mechanism. Each structure compiles, so the tests share few."""
 
+import dataclasses
 import runpy
 import sys
 from functools import cache
@@ -16,9 +17,10 @@ from matplotlib import pyplot
 from scipy.spatial.transform import Rotation
 
 import jaxmbd as mb
-from jaxmbd.core.frames import PLANAR, SPATIAL
+from jaxmbd.core.frames import PLANAR, SPATIAL, Offset
 from jaxmbd.fe.floating import floating
 from jaxmbd.fe.interfaces import attach
+from jaxmbd.system.building import system_of
 
 CRANK, ROD, SLIDER, SPEED = 0.15, 0.3, 0.075552, 150.0
 TIMES = np.linspace(0, 0.1, 101)
@@ -147,8 +149,11 @@ def test_strain_energy_of_a_stiff_body_falls_with_its_stiffness_in_a_sweep():
 
 @cache
 def tumbler():
-    """Soft and lopsided, so that every coupling term counts."""
-    return mb.fe.normal_modes(block(0), ENDS, modes=4)
+    """Soft and lopsided, so that every coupling term counts. Free modes alone take long steps."""
+    free = mb.fe.normal_modes(block(0), ENDS, modes=4)
+    return mb.fe.ReducedModel.projected(
+        block(0), attach(block(0), ENDS), free.basis[:, :10], free.labels[:10], np.eye(10, 6)
+    )
 
 
 @cache
@@ -219,24 +224,63 @@ def test_paraview_files_hold_the_moved_mesh_whatever_their_name(tmp_path):
     np.testing.assert_allclose(last.points[block().mesh.sets["end"]].mean(axis=0), pin, atol=1e-9)
 
 
-def test_cantilever_at_rest_has_the_deflection_and_stress_of_beam_theory():
-    structure = mb.fe.solid(
-        box("hexahedron20", (0.4, 0.02, 0.01), (20, 1, 1)), **STEEL | {"poisson_ratio": 0}
-    )
-    reduced, turn = mb.fe.craig_bampton(structure, ENDS, 0), mb.Marker(angle=-np.pi / 2)
+@cache
+def cantilever_at_rest():
+    """Upright, and 0.4 m long above the upper of two clamps that are one cell apart."""
+    mesh = box("hexahedron20", (0.42, 0.02, 0.01), (21, 1, 1))
+    mesh = dataclasses.replace(mesh, nodes=(mesh.nodes - (0.02, 0, 0)).round(12))
+    structure = mb.fe.solid(mesh, **STEEL | {"poisson_ratio": 0})
+    faces = {"foot": "start", "root": mesh.nodes[:, 0] == 0, "end": "end"}
+    turns = dict.fromkeys(["foot", "root"], mb.Marker(angle=-np.pi / 2))
+    reduced = mb.fe.craig_bampton(structure, faces, 0)
     model = mb.Model.planar(
-        arm=mb.FlexibleBody(reduced, stiffness_scale=2, angle=np.pi / 2, markers={"start": turn}),
-        clamp=mb.Weld("ground", "arm.start"),
+        ground={"below": mb.Marker((0, -0.02))},
+        arm=mb.FlexibleBody(reduced, stiffness_scale=2, angle=np.pi / 2, markers=turns),
+        upper=mb.Weld("ground", "arm.root"),
+        lower=mb.Weld("ground.below", "arm.foot"),
         load=mb.Force("arm.end", (10.0, 0)),
     )
-    rest, moment = mb.equilibrium(model), 0.01 * 0.02**3 / 12
+    return mb.equilibrium(model)
+
+
+def test_cantilever_at_rest_has_the_deflection_and_stress_of_beam_theory():
+    rest, moment = cantilever_at_rest(), 0.01 * 0.02**3 / 12
     assert rest["arm.end.x"] == pytest.approx(10 * 0.4**3 / (3 * 2 * MODULUS * moment), rel=3e-3)
-    fields, (x, y, _) = mb.recover(rest, "arm"), structure.nodes.T
-    expected = 10 * (0.4 - x) * y / moment
+    fields = mb.recover(rest, "arm")
+    x, y, _ = fields.mesh.nodes.T
+    # The nodes of the upper clamp have the mean of a strained cell and an unstrained one.
+    expected = 10 * (0.4 - x) * y / moment * np.heaviside(x, 0.5)
     np.testing.assert_allclose(fields.stress()[:, 0], expected, atol=0.01 * expected.max())
     peak = fields.peak_stress()
     assert peak.stress == pytest.approx(expected.max(), rel=0.02)
-    assert x[peak.node] == 0
+    assert x[peak.node] == x[expected.argmax()]
+
+
+def test_nearer_of_two_close_clamps_takes_the_whole_load_and_neither_pulls_along_the_arm():
+    rest = cantilever_at_rest()
+    reactions = [rest[f"{clamp}.f{axis}"] for clamp in ("upper", "lower") for axis in "xy"]
+    np.testing.assert_allclose(reactions, [-10, 0, 0, 0], atol=1e-3)
+
+
+def test_unstrained_span_keeps_its_shape_however_far_the_rest_bends_and_twists():
+    bar = beam(1.0, 0.02, 0.03, joints=[0.01, 0.02], divisions=2)
+    reduced = mb.fe.craig_bampton(bar, {"a": 0, "b": 1, "c": 2, "end": 3}, 0)
+    tip = np.r_[np.zeros(18), 0, 0.03, 0.02, 0.1, -0.03, 0.045]
+    terms, body = floating(reduced, SPATIAL), mb.FlexibleBody(reduced)
+    position = np.r_[0, 0, 0, 1, 0, 0, 0, terms.shapes.T @ reduced.mass @ tip / terms.mass]
+
+    @jax.jit
+    def seen_from_first(position):
+        first, *others = (body.pose(position, name, SPATIAL) for name in "abc")
+        return [Offset.between(first, other).translation for other in others]
+
+    np.testing.assert_allclose(seen_from_first(position), [(0.01, 0, 0), (0.02, 0, 0)], atol=1e-10)
+
+
+def test_body_can_be_one_of_many_in_a_large_model():
+    crowd = {f"block{i}": mb.RigidBody(mass=1, inertia=1) for i in range(13)}
+    model = mb.Model.planar(rod=mb.FlexibleBody(simeons_rod()), **crowd)
+    assert jax.eval_shape(system_of, model, np.zeros(())).twin.patches
 
 
 def test_slender_body_lags_behind_its_hub_as_a_rod_does():
@@ -298,6 +342,11 @@ def test_saved_mechanism_holds_its_reduced_model(tmp_path):
 def test_bad_bodies_are_refused(message, make):
     with pytest.raises(mb.ModelError, match=message):
         mb.Model.spatial(body=make())
+
+
+def test_residual_shapes_do_not_count_against_the_limit_on_modes():
+    body = mb.FlexibleBody(mb.fe.normal_modes(BEAM, {"start": 0, "end": 1}, modes=60))
+    assert len(body.is_angular(SPATIAL)) == 6 + 60 + 12
 
 
 def test_example_validates_and_softens_the_impact(tmp_path, monkeypatch):

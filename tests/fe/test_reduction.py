@@ -4,6 +4,7 @@ import dataclasses
 import io
 import json
 import sys
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ KINDS = ["rigid", "averaged", "nodes"]
 STORED = Path(__file__).parent / "reduced_version_1.npz"  # as a release wrote it: never change it
 
 
+@cache
 def full_model(structure, kind):
     """Dense stiffness and mass, the markers' motions, and rigid motions, by textbook steps."""
     size, ports, ties = structure.stiffness.shape[0], [], []
@@ -46,9 +48,10 @@ def clamped_compliance(stiffness, ports):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("seed", [0, 1])
-def test_interface_statics_are_exact_with_no_modes(kind, seed):
+@pytest.mark.parametrize(("reduction", "modes"), [(fe.craig_bampton, 0), (fe.normal_modes, 2)])
+def test_interface_statics_are_exact_with_few_modes_or_none(kind, seed, reduction, modes):
     stiffness, _, ports, _ = full_model(block(seed), kind)
-    reduced = fe.craig_bampton(block(seed), ends(kind), modes=0)
+    reduced = reduction(block(seed), ends(kind), modes=modes)
     found = clamped_compliance(reduced.stiffness, reduced.interface_motion)
     expected = clamped_compliance(stiffness, ports)
     scale = np.sqrt(np.outer(*[np.diag(expected)] * 2))
@@ -72,8 +75,34 @@ def test_frequencies_converge_to_the_full_models_from_above(kind):
 def test_normal_modes_have_the_full_models_frequencies(kind):
     reduced = fe.normal_modes(block(0), ends(kind), modes=8)
     expected = hertz(*full_model(block(0), kind)[:2])[6:14]
-    np.testing.assert_allclose(reduced.frequencies[6:], expected, rtol=1e-7)
+    np.testing.assert_allclose(reduced.frequencies[6:14], expected, rtol=1e-7)
     assert reduced.labels[4:8] == ("ry", "rz", "mode1", "mode2")
+    assert reduced.labels[13:] == ("mode8", *(f"residual{n}" for n in range(1, 13)))
+
+
+@pytest.mark.parametrize("gap", [0.01, 0.3])
+def test_free_modes_share_a_bars_weight_between_two_clamps_as_beam_theory_does(gap):
+    bar = beam(1.0, 0.02, 0.02, joints=[gap], divisions=4)
+    reduced = fe.normal_modes(bar, {"outer": 0, "inner": 1}, modes=6)
+    held, size = reduced.interface_motion, len(reduced.labels)
+    bordered = np.block([[reduced.stiffness, held.T], [held, np.zeros((12, 12))]])
+    weight = np.r_[reduced.mass @ reduced.rigid_motion[:, 1] / bar.total_mass, np.zeros(12)]
+    reactions = np.linalg.solve(bordered, weight)[size:]
+    expected = np.zeros(12)
+    expected[[1, 5, 7, 11]] = gap / 2, gap**2 / 12, 1 - gap / 2, (1 - gap) ** 2 / 2 - gap**2 / 12
+    np.testing.assert_allclose(reactions, expected, atol=1e-6)
+
+
+def test_free_modes_of_a_held_structure_keep_its_statics_and_all_of_them_need_no_more():
+    bar = beam(divisions=2)
+    rows = slice(6, None)
+    matrices = bar.stiffness[rows, rows], bar.mass[rows, rows]
+    clamped = fe.Structure(*matrices, bar.nodes, dofs=bar.dofs[rows], grounded=True)
+    reduced = fe.normal_modes(clamped, {"tip": 1}, modes=1)
+    across = reduced.interface_motion[1]
+    expected = 0.3**3 / (3 * MODULUS * 0.008**4 / 12)
+    assert across @ np.linalg.solve(reduced.stiffness, across) == pytest.approx(expected)
+    assert fe.normal_modes(clamped, {"tip": 1}, modes=12).labels[-1] == "mode12"
 
 
 def test_no_repeated_frequency_of_a_cube_is_missed():
