@@ -66,15 +66,14 @@ def beam_frame(
     material = checked_elasticity(youngs_modulus, poisson_ratio), positive(density, "density")
 
     blocks = []
-    spans = (joints[members[:, 1]] - joints[members[:, 0]]) / divisions
+    starts, ends = joints[members.T]
+    spans = (ends - starts) / divisions
     for number, (span, axis) in enumerate(zip(*np.broadcast_arrays(spans, axes), strict=True)):
         with blamed_on(f"Member {number}"):
             turn = np.kron(np.eye(4), _axes(span, axis))
             own = _element(float(np.linalg.norm(span)), _profile(sections[number]), *material)
             blocks.append(turn.T @ own @ turn)
-    between = np.linspace(joints[members[:, 0]], joints[members[:, 1]], divisions + 1, axis=1)[
-        :, 1:-1
-    ]
+    between = np.linspace(starts, ends, divisions + 1, axis=1)[:, 1:-1]
     added = len(joints) + np.arange(between.size // 3).reshape(between.shape[:2])
     chains = np.c_[members[:, 0], added, members[:, 1]]
     lines = np.stack([chains[:, :-1], chains[:, 1:]], axis=2).reshape(-1, 2)
@@ -101,24 +100,13 @@ def _element(length: float, section: Profile, elasticity: Elasticity, density: f
     """Its stiffness and its mass, in its own axes."""
     modulus = elasticity.youngs_modulus
     shear, polar = modulus / (2 + 2 * elasticity.poisson_ratio), section.about_y + section.about_z
+    area, bending = section.area, modulus / length**2
     matrices = np.zeros((2, 12, 12))
     for rows, (stiffness, mass), units, rigidity, inertia in (
-        ([0, 6], _LINEAR, [1, 1], modulus * section.area, section.area),
+        ([0, 6], _LINEAR, [1, 1], modulus * area, area),
         ([3, 9], _LINEAR, [1, 1], shear * section.torsion, polar),
-        (
-            [1, 5, 7, 11],
-            _CUBIC,
-            [1, length] * 2,
-            modulus * section.about_z / length**2,
-            section.area,
-        ),
-        (
-            [2, 4, 8, 10],
-            _CUBIC,
-            [1, -length] * 2,
-            modulus * section.about_y / length**2,
-            section.area,
-        ),
+        ([1, 5, 7, 11], _CUBIC, [1, length] * 2, bending * section.about_z, area),
+        ([2, 4, 8, 10], _CUBIC, [1, -length] * 2, bending * section.about_y, area),
     ):
         pair = np.array([rigidity / length * stiffness, density * inertia * length * mass])
         matrices[:, np.c_[rows], rows] = pair * np.outer(units, units)

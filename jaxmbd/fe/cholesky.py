@@ -8,6 +8,7 @@ from scipy import sparse
 from scipy.linalg import cho_solve_banded, cholesky_banded
 
 from jaxmbd.core.errors import ModelError
+from jaxmbd.core.extras import needing
 from jaxmbd.fe.checks import Dense, Sparse
 
 Solver: TypeAlias = Callable[[Dense], Dense]
@@ -97,14 +98,12 @@ def _banded(lower: Sparse) -> tuple[Solver, Dense]:
 
 def _has_cholmod(band_bytes: float) -> bool:
     try:
-        import cvxopt.cholmod  # noqa: F401
-        import pymetis  # noqa: F401
-    except ImportError as error:
+        with needing("cvxopt pymetis", f"Models whose band takes {band_bytes / 1e9:.0f} GB"):
+            import cvxopt.cholmod  # noqa: F401
+            import pymetis  # noqa: F401
+    except ImportError:
         if band_bytes > MAX_BAND_BYTES:
-            raise ImportError(
-                f"Without CHOLMOD, this model needs {band_bytes / 1e9:.0f} GB. "
-                "Add it with: pip install cvxopt pymetis"
-            ) from error
+            raise
         return False
     return True
 

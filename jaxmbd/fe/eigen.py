@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import eigh
+from scipy.linalg import eigh, null_space
 
 from jaxmbd.core.errors import ModelError
 from jaxmbd.fe.checks import Dense, Sparse
@@ -32,7 +32,7 @@ def all_modes(stiffness: Dense, mass: Dense) -> tuple[Modes, int]:
     """
     if not len(mass):
         return Modes(np.zeros(0), mass), 0
-    shift = 1e-3 * typical_eigenvalue(stiffness, mass)
+    shift = 1e-3 * _typical_eigenvalue(stiffness, mass)
     try:
         inverses, shapes = eigh(mass, stiffness + shift * mass)
     except np.linalg.LinAlgError:
@@ -45,6 +45,26 @@ def all_modes(stiffness: Dense, mass: Dense) -> tuple[Modes, int]:
     least = _MASSLESS * inverses[0]
     raised = np.maximum(inverses, least)
     return Modes(1 / raised - shift, shapes / np.sqrt(raised)), int((inverses > least).sum())
+
+
+def split_modes(stiffness: Dense, mass: Dense, rigid_motion: Dense) -> tuple[Modes, Modes, int]:
+    """The rigid modes, the elastic ones, and how many of those have mass.
+
+    Rigid motion is taken from the geometry, so that rounding in the stiffness cannot bend it.
+    """
+    own = rigid_motion.T @ mass @ rigid_motion
+    try:
+        rigid = rigid_motion @ np.linalg.inv(np.linalg.cholesky(own)).T
+    except np.linalg.LinAlgError:
+        raise ModelError("mass is indefinite, or has no inertia about some axis.") from None
+    values, mixtures = np.linalg.eigh(rigid.T @ stiffness @ rigid)
+    # Metres, radians and modal amplitudes differ too much in size to be mixed as they are.
+    sizes = abs(np.diag(stiffness)) + _typical_eigenvalue(stiffness, mass) * abs(np.diag(mass))
+    scale = np.where(sizes > 0, sizes, 1.0)[:, None] ** -0.5
+    momenta = scale * (mass @ rigid)
+    free = scale * null_space((momenta / np.linalg.norm(momenta, axis=0)).T)
+    elastic, massive = all_modes(free.T @ stiffness @ free, free.T @ mass @ free)
+    return Modes(values, rigid @ mixtures), elastic._replace(shapes=free @ elastic.shapes), massive
 
 
 def lowest_modes(flexibility: Solver, mass: Sparse, count: int, spare: int = 2) -> Modes:
@@ -76,7 +96,7 @@ def lowest_modes(flexibility: Solver, mass: Sparse, count: int, spare: int = 2) 
 
 def free_modes(stiffness: Sparse, mass: Sparse, places: Dense, count: int) -> Modes:
     """Rigid modes make the stiffness singular, so a little of the mass is added to it."""
-    typical = typical_eigenvalue(stiffness, mass)
+    typical = _typical_eigenvalue(stiffness, mass)
     try:
         solve = factorise(stiffness + 1e-10 * typical * mass, places)
     except IndefiniteError:  # an export's rounding can outweigh so small a shift
@@ -119,7 +139,7 @@ def _condensed_modes(flexibility: Solver, mass: Sparse, massive: Dense, count: i
     return Modes(1 / inverses[chosen], _signed(shapes))
 
 
-def typical_eigenvalue(stiffness: Sparse, mass: Sparse) -> float:
+def _typical_eigenvalue(stiffness: Sparse, mass: Sparse) -> float:
     has_mass = mass.diagonal() > 0
     ratios = abs(stiffness.diagonal()[has_mass]) / mass.diagonal()[has_mass]
     return float(np.quantile(ratios, 0.75)) if ratios.any() else 1.0

@@ -4,16 +4,15 @@ import dataclasses
 import hashlib
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import numpy as np
-from scipy.linalg import null_space
 
-from jaxmbd.core.errors import ModelError, unknown_name
+from jaxmbd.core.errors import unknown_name
 from jaxmbd.fe.checks import Dense
 from jaxmbd.fe.damping import Damping
-from jaxmbd.fe.eigen import Modes, all_modes, in_hertz, typical_eigenvalue
+from jaxmbd.fe.eigen import Modes, in_hertz, split_modes
 from jaxmbd.fe.interfaces import Attachment, Interface, marker_motion
 from jaxmbd.fe.mesh import Mesh
 from jaxmbd.fe.report import Report
@@ -180,26 +179,6 @@ class ReducedModel:
         return digest.digest()
 
 
-def split_modes(stiffness: Dense, mass: Dense, rigid_motion: Dense) -> tuple[Modes, Modes, int]:
-    """The rigid modes, the elastic ones, and how many of those have mass.
-
-    Rigid motion is taken from the geometry, so that rounding in the stiffness cannot bend it.
-    """
-    own = rigid_motion.T @ mass @ rigid_motion
-    try:
-        rigid = rigid_motion @ np.linalg.inv(np.linalg.cholesky(own)).T
-    except np.linalg.LinAlgError:
-        raise ModelError("mass is indefinite, or has no inertia about some axis.") from None
-    values, mixtures = np.linalg.eigh(rigid.T @ stiffness @ rigid)
-    # Metres, radians and modal amplitudes differ too much in size to be mixed as they are.
-    sizes = abs(np.diag(stiffness)) + typical_eigenvalue(stiffness, mass) * abs(np.diag(mass))
-    scale = np.where(sizes > 0, sizes, 1.0)[:, None] ** -0.5
-    momenta = scale * (mass @ rigid)
-    free = scale * null_space((momenta / np.linalg.norm(momenta, axis=0)).T)
-    elastic, massive = all_modes(free.T @ stiffness @ free, free.T @ mass @ free)
-    return Modes(values, rigid @ mixtures), elastic._replace(shapes=free @ elastic.shapes), massive
-
-
 def port_weights(ports: Dense, rigid: Modes, elastic: Modes, excitation: float) -> Dense:
     """Factors that make forces and moments, and their motions, comparable.
 
@@ -219,7 +198,8 @@ def on_nodes(values: Dense, dofs: Dense, count: int) -> Dense:
     return field
 
 
-def _crossed(basis: Dense, dofs: Dense) -> list[Any]:
+def _crossed(basis: Dense, dofs: Dense) -> list[Dense]:
+    """For each axis, the basis with its translations crossed by that axis."""
     field = on_nodes(basis, dofs, dofs[:, 0].max() + 1)
     node, direction = dofs.T
     is_shift = (node != NO_NODE) & (direction < 3)

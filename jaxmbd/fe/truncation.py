@@ -8,9 +8,9 @@ import numpy as np
 
 from jaxmbd.core.errors import ModelError
 from jaxmbd.fe.checks import Dense, positive
-from jaxmbd.fe.eigen import Modes, in_hertz
+from jaxmbd.fe.eigen import Modes, in_hertz, split_modes
 from jaxmbd.fe.interfaces import marker_motion
-from jaxmbd.fe.reduced import port_weights, split_modes
+from jaxmbd.fe.reduced import port_weights
 from jaxmbd.fe.report import Check, Report
 from jaxmbd.fe.substructure import Substructure
 

@@ -114,7 +114,9 @@ DECK = f"""** Prüfstab
 {CELLS}*Nset, nset=Root, generate
 10, 40, 10
 *NSET,NSET=Both
-root, 120
+root
+*Nset, nset=BOTH
+120
 *Node Output
 U
 """

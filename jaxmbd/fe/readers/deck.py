@@ -51,6 +51,7 @@ def read_deck(path: Source) -> Mesh:
             elif keyword == "ELEMENT" and (cell := _cell(options.get("TYPE", ""))):
                 cells.setdefault(cell[0], []).append(_connectivity(_words(body), cell[1]))
             if keyword in ("NODE", "NSET") and (name := options.get("NSET")):
+                name = next((known for known in sets if known.upper() == name.upper()), name)
                 sets[name] = np.union1d(sets.get(name, members), members)
         if not nodes:
             raise ModelError("it has no *NODE card.")
