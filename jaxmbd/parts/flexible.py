@@ -87,7 +87,7 @@ class FlexibleBody(Placement, Body):
             at = interface.at[:count] + (0 if given.at is None else given.at)
             markers[name] = Marker(at, angle=given.angle, rotation=given.rotation)
         return RigidBody(
-            mass=np.asarray(terms.mass),
+            mass=np.float64(terms.mass),  # a plain float cannot be stacked in a large model
             inertia=terms.inertia.reshape(()) if space == PLANAR else terms.inertia,
             centre_of_mass=terms.centre[:count],
             at=self.at,
