@@ -8,6 +8,7 @@ from scipy import sparse
 from scipy.linalg import cho_solve_banded, cholesky_banded
 
 from jaxmbd.core.errors import ModelError
+from jaxmbd.core.extras import needing
 from jaxmbd.fe.checks import Dense, Sparse
 
 Solver: TypeAlias = Callable[[Dense], Dense]
@@ -58,6 +59,12 @@ def factorise(matrix: Sparse, places: Dense) -> Solver:
     return lambda loads: (scale * solve((scale * loads.T).T[rows])[ranks].T).T
 
 
+def factorise_sprung(stiffness: Sparse, places: Dense, rows: Dense) -> Solver:
+    """With a spring to the ground at each of `rows`, as stiff as that row's diagonal."""
+    springs = sparse.csr_array((stiffness.diagonal()[rows], (rows, rows)), stiffness.shape)
+    return factorise(stiffness + springs, places)
+
+
 def _graph(first: Dense, second: Dense, size: int) -> Sparse:
     differ = first != second
     links = (np.ones(differ.sum(), bool), (first[differ], second[differ]))
@@ -91,14 +98,12 @@ def _banded(lower: Sparse) -> tuple[Solver, Dense]:
 
 def _has_cholmod(band_bytes: float) -> bool:
     try:
-        import cvxopt.cholmod  # noqa: F401
-        import pymetis  # noqa: F401
-    except ImportError as error:
+        with needing("cvxopt pymetis", f"Models whose band takes {band_bytes / 1e9:.0f} GB"):
+            import cvxopt.cholmod  # noqa: F401
+            import pymetis  # noqa: F401
+    except ImportError:
         if band_bytes > MAX_BAND_BYTES:
-            raise ImportError(
-                f"Without CHOLMOD, this model needs {band_bytes / 1e9:.0f} GB. "
-                "Add it with: pip install cvxopt pymetis"
-            ) from error
+            raise
         return False
     return True
 
