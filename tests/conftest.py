@@ -1,7 +1,9 @@
 import gc
 import itertools
 import os
-import time
+
+# Before NumPy loads. Its threads would spin against the other workers.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import jax
 import matplotlib
@@ -14,8 +16,6 @@ matplotlib.use("agg")
 os.environ["CFLAGS"] = STRICT  # for FMUs: every warning, and no time spent on optimising
 # Nearly all of the suite's time is compilation, and what runs on XLA here is short.
 jax.config.update("jax_disable_most_optimizations", True)
-
-
 jax.config.update("jax_traceback_in_locations_limit", 0)
 # These compile much and run little. The kernel rounds alike at any level; the rest use its own.
 COMPILE_BOUND = """
@@ -23,30 +23,10 @@ COMPILE_BOUND = """
     export_matching failures film_and_wear flexible_body friction_laws ideal_joints large_models
     loose_joints manual normal_laws parts pictures reports rods spatial statics
 """
-# These run last, so that a slow machine can skip some of them and still finish CI in time.
-HEAVY = """
-    andrews bricard contract.py::test_both_derivative contract.py::test_energy flores_is_chaotic
-    flyball its_encoder least_preload million_steps network_friction overhung quick_return
-    real_pendulum root_of_the_stiffness singular_positions six_modes slender_links tilted_plane
-    universal_joint_gives worker_is_killed worn_volume xla_gives_the_native
-"""
 _files_done = itertools.count(1)
 LONG_RUNS = """
     README example_recovers fitting.md flores_is_chaotic million network_friction preload sweeps.md
 """
-
-
-def is_heavy(item):
-    return any(word in item.nodeid for word in HEAVY.split())
-
-
-def pytest_collection_modifyitems(items):
-    items.sort(key=is_heavy)
-
-
-def pytest_runtest_setup(item):
-    if is_heavy(item) and time.time() > float(os.environ.get("JAXMBD_TEST_DEADLINE", "inf")):
-        pytest.skip("past the deadline that .ci/run set for heavy tests")
 
 
 @pytest.fixture(autouse=True)

@@ -63,11 +63,9 @@ def nodal_stress(mesh: Mesh, elasticity: Elasticity, displacements: Dense) -> De
     At a node it is the mean over the cells that meet there.
     """
     count = len(mesh.nodes)
-    flat, slopes, shares = (
-        displacements.reshape(count, -1),
-        np.zeros((count, 3, 3, displacements.shape[2])),
-        np.zeros(count),
-    )
+    flat = displacements.reshape(count, -1)
+    slopes = np.zeros((count, 3, 3, displacements.shape[2]))
+    shares = np.zeros(count)
     for cells, _, gradients, volumes in samples(mesh, at_nodes=True):
         shares += np.bincount(cells[volumes > 0], minlength=count)
         for axis in range(3):

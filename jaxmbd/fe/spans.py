@@ -61,10 +61,8 @@ def _link(start: Port, end: Port, rates: Dense, space: Space) -> tuple[float, Sp
     Many measures agree on the turn of a span that stays straight. This is the least of them for
     modes of equal energy, so the span's own distortion never counts as a turn.
     """
-    axes, count = (
-        freedoms(space),
-        len(space.translations),
-    )
+    axes = freedoms(space)
+    count = len(space.translations)
     rigid = np.concatenate([port.rigid[np.ix_(axes, axes)] for port in (start, end)])
     elastic = np.concatenate([port.elastic[axes] for port in (start, end)]) / rates
     fit = pinv(rigid, rtol=_ROUNDING) @ elastic

@@ -166,10 +166,8 @@ class _Judge:
         )
 
     def _report(self, count: int) -> Report:
-        (exact, exact_energy), (response, energy) = (
-            self._reference,
-            self._response(self._boundary + count),
-        )
+        exact, exact_energy = self._reference
+        response, energy = self._response(self._boundary + count)
         sizes = np.linalg.norm([response - exact, exact], axis=2).max(axis=2)
         errors = sizes[0] / (sizes[1] + 1e-300)
         worst = self._rates[errors.argmax()] / (2 * np.pi)

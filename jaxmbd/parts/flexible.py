@@ -105,10 +105,8 @@ class FlexibleBody(Placement, Body):
         return self.unstrained(self.stiffened(space).initial_position(space), space)
 
     def displaced(self, position: Array, increment: Array, space: Space) -> Array:
-        (frame, modal), (shift, strain) = (
-            self._split(position, space),
-            self._split(increment, space),
-        )
+        frame, modal = self._split(position, space)
+        shift, strain = self._split(increment, space)
         return join([self.stiffened(space).displaced(frame, shift, space), modal + strain])
 
     def aligned(self, position: Array, other: Array, space: Space) -> Array:

@@ -47,10 +47,8 @@ def block(seed=None):
 
 def beam(length=0.3, width=0.008, height=0.008, joints=(), **options):
     """Along x. Its first nodes are its start, any further `joints`, and its end."""
-    places, section = (
-        np.outer([0, *joints, length], (1, 0, 0)),
-        Rectangle(width=width, height=height),
-    )
+    places = np.outer([0, *joints, length], (1, 0, 0))
+    section = Rectangle(width=width, height=height)
     members = [*itertools.pairwise(range(len(places)))]
     return fe.beam_frame(places, members, section, **STEEL, **options)
 

@@ -109,10 +109,8 @@ def rigid_torque():
 
 
 def test_very_stiff_body_needs_the_torque_of_a_rigid_one():
-    run, expected = (
-        mb.simulate(slider_crank().replace({"rod.stiffness_scale": 1e4}), TIMES),
-        rigid_torque(),
-    )
+    run = mb.simulate(slider_crank().replace({"rod.stiffness_scale": 1e4}), TIMES)
+    expected = rigid_torque()
     np.testing.assert_allclose(run["motor.torque"], expected, atol=5e-4 * expected.max())
 
 

@@ -88,14 +88,12 @@ def test_named_sets_in_a_file_become_interfaces(form, tmp_path):
     else:
         faces = [mesh.sets[name].reshape(2, 3) for name in ENDS]
         tags = [np.array([1, 1, 2, 2]), np.ones(len(mesh.cells["tetra"]), int)]
-        path, written = (
-            tmp_path / "bar.msh",
-            meshio.Mesh(
-                nodes,
-                {"triangle": np.concatenate(faces), **mesh.cells},
-                cell_data={"gmsh:physical": tags, "gmsh:geometrical": tags},
-                field_data={"start": [1, 2], "end": [2, 2], "steel": [1, 3]},
-            ),
+        path = tmp_path / "bar.msh"
+        written = meshio.Mesh(
+            nodes,
+            {"triangle": np.concatenate(faces), **mesh.cells},
+            cell_data={"gmsh:physical": tags, "gmsh:geometrical": tags},
+            field_data={"start": [1, 2], "end": [2, 2], "steel": [1, 3]},
         )
     meshio.write(path, written, form)
     read, direct = (fe.solid(m, **STEEL) for m in (fe.read_mesh(path, scale=1e-3), mesh))
