@@ -45,6 +45,21 @@ class LongPeer(Peer):
         markers = [fixed, self.coordinate(node, number)]
         self.system.AddObject(items.ObjectConnectorCoordinate(markerNumbers=markers, **options))
 
+    def settle(self, linear_solver: str, on_increment: bool, load_steps: int = 1) -> float:
+        """Find the equilibrium. Returns the seconds taken."""
+        settings = exudyn.SimulationSettings()
+        settings.solution.file.write = settings.solution.sensors.active = False
+        settings.show.globalTimers = False
+        settings.linearSolver.solverType = getattr(exudyn.LinearSolverType, linear_solver)
+        settings.linearSolver.reuseAnalyzedPattern = True
+        static = settings.staticSolver
+        static.verboseMode, static.adaptiveStep, static.computeLoadsJacobian = 0, False, False
+        static.newton.residualMode, static.numberOfLoadSteps = int(on_increment), load_steps
+        self.system.Assemble()
+        begun = time.perf_counter()
+        self.system.SolveStatic(settings)
+        return time.perf_counter() - begun
+
     def fastest(self, step: float, steps: int, tunings: list[tuple], repeats: int) -> tuple:
         """The least seconds, and their tuning. The system is left at the end of that run."""
 
@@ -148,21 +163,6 @@ class Cantilever(Cable):
             marker = system.AddMarker(items.MarkerBodyMass(bodyNumber=element))
             weight = items.LoadMassProportional(markerNumber=marker, loadVector=[0, -gravity, 0])
             system.AddLoad(weight)
-
-    def settle(self, linear_solver: str, on_increment: bool) -> float:
-        """Find the equilibrium in one load step. Returns the seconds taken."""
-        settings = exudyn.SimulationSettings()
-        settings.solution.file.write = settings.solution.sensors.active = False
-        settings.show.globalTimers = False
-        settings.linearSolver.solverType = getattr(exudyn.LinearSolverType, linear_solver)
-        settings.linearSolver.reuseAnalyzedPattern = True
-        static = settings.staticSolver
-        static.verboseMode, static.adaptiveStep, static.computeLoadsJacobian = 0, False, False
-        static.newton.residualMode = int(on_increment)
-        self.system.Assemble()
-        begun = time.perf_counter()
-        self.system.SolveStatic(settings)
-        return time.perf_counter() - begun
 
 
 def exudyn_chain(

@@ -1,7 +1,6 @@
 """The sprung tree of `verbs.py` in Exudyn. Times cover the solver alone."""
 
 import itertools
-import time
 
 import numpy as np
 
@@ -62,21 +61,12 @@ class Tree(LongPeer):
     def equilibrium(self, expected, allowed):
         """Seconds, in the fewest load steps that reach the height."""
 
-        def settle(load_steps, solver):
-            settings = exudyn.SimulationSettings()
-            settings.solution.file.write = settings.solution.sensors.active = False
-            settings.show.globalTimers = False
-            settings.linearSolver.solverType = getattr(exudyn.LinearSolverType, solver)
-            settings.linearSolver.reuseAnalyzedPattern = True
-            static = settings.staticSolver
-            static.verboseMode, static.numberOfLoadSteps = 0, load_steps
-            self.system.Assemble()
-            begun = time.perf_counter()
+        def attempt(*tuning):
             try:
-                self.system.SolveStatic(settings)
+                seconds = self.settle(*tuning)
             except exudyn.SolverError:
                 return np.inf
-            seconds = time.perf_counter() - begun
             return seconds if abs(self.height() - expected) < allowed else np.inf
 
-        return min(itertools.starmap(settle, itertools.product((1, 2, 4, 8) * 3, self.solvers)))
+        tunings = itertools.product(self.solvers, (False, True), (1, 2, 4, 8) * 3)
+        return min(itertools.starmap(attempt, tunings))
