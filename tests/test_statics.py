@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 from scipy.linalg import eigh
+from scipy.optimize import fixed_point
 
 import jaxmbd as mb
 from benchmark_models import double_four_bar
@@ -127,3 +128,39 @@ def test_stiff_part_does_not_hide_a_body_that_nothing_holds():
     model = stiffly_mounted(stone=mb.RigidBody(mass=1, inertia=1), push=mb.Force("stone", (1, 0)))
     with pytest.raises(mb.SimulationError, match="on stone is left over"):
         mb.equilibrium(model)
+
+
+def test_sum_over_a_batch_has_the_gradient_of_each_member():
+    def measure(stiffness):
+        modes = mb.modes(pendulum(coil=mb.TorsionSpring("ground", "bar.start", stiffness)), count=1)
+        return jax.numpy.stack([modes.state["bar.angle"], (2 * np.pi * modes.frequencies[0]) ** 2])
+
+    stiffnesses, moment, inertia = np.array([20.0, 25.0, 30.0]), 2 * GRAVITY * 0.25, 2 * 0.5**2 / 3
+    angles = fixed_point(lambda angle: -moment * np.cos(angle) / stiffnesses, np.zeros(3))
+    turns = -angles / (stiffnesses - moment * np.sin(angles))
+    slopes = jax.jacrev(lambda batch: jax.vmap(measure)(batch).sum(axis=0))(stiffnesses)
+    np.testing.assert_allclose(slopes, [turns, (1 - moment * np.cos(angles) * turns) / inertia])
+
+
+def test_arm_on_a_cart_that_is_let_go_feels_the_reactions_of_that_instant():
+    def square(cart):
+        model = mb.Model.planar(
+            gravity=(0, -GRAVITY),
+            cart=mb.RigidBody(mass=cart, inertia=1),
+            bar=mb.Bar(length=0.5, mass=2.0, angle=-1.0),
+            rail=mb.Prismatic("ground", "cart"),
+            pivot=mb.Revolute("cart", "bar.start"),
+        )
+        state = mb.simulate(jax.lax.stop_gradient(model), [0.0]).final
+        return (2 * np.pi * mb.modes(model, at=state, count=2).frequencies[1]) ** 2
+
+    def expected(cart):
+        along = 0.25 * np.array([np.cos(-1.0), np.sin(-1.0)])
+        mass = [[cart + 2, -2 * along[1]], [-2 * along[1], 2 * 0.5**2 / 3]]
+        slide, spin = np.linalg.solve(mass, [0, -2 * GRAVITY * along[0]])
+        reaction = 2 * np.array([slide - spin * along[1], spin * along[0] + GRAVITY])
+        return eigh(np.diag([0, -reaction @ along]), mass, eigvals_only=True)[1]
+
+    value, slope = jax.jvp(square, (1.0,), (1.0,))
+    assert value == pytest.approx(expected(1.0))
+    assert slope == pytest.approx((expected(1.0001) - expected(0.9999)) / 2e-4, rel=1e-6)

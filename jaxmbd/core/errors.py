@@ -35,7 +35,8 @@ def unknown_name(complaint: str, name: object, known: Iterable[str]) -> UnknownN
 
     As much of a dotted name as exists is kept, and the other names at that level are listed.
     """
-    choices, wanted, owner = {own.lower(): own for own in known}, str(name).lower(), ""
+    choices = {own.lower(): own for own in known if "._" not in own}
+    wanted, owner = str(name).lower(), ""
     for piece in wanted.split(".")[:-1]:
         if not any(choice.startswith(f"{owner}{piece}.") for choice in choices):
             break

@@ -42,13 +42,14 @@ def _optimise(
     options = llvm.create_pipeline_tuning_options(speed_level=OPTIMISATION)
     options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
     passes = llvm.create_pass_builder(machine, options)
-    pipeline = passes.getModulePassManager()
-    if has_rows or is_long:
-        pipeline = llvm.create_new_module_pass_manager()
-        if is_long:
-            pipeline.add_instruction_combine_pass()
-        pipeline.add_simplify_cfg_pass()
-        pipeline.add_loop_rotate_pass()
+    if not (has_rows or is_long):
+        passes.getModulePassManager().run(module, passes)
+        return
+    pipeline = llvm.create_new_module_pass_manager()
+    if is_long:
+        pipeline.add_instruction_combine_pass()
+    pipeline.add_simplify_cfg_pass()
+    pipeline.add_loop_rotate_pass()
     pipeline.run(module, passes)
 
 

@@ -6,6 +6,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import lax
+from jax.custom_batching import custom_vmap
 from jax.custom_derivatives import SymbolicZero
 
 
@@ -23,25 +25,49 @@ def tangent_of(function: Callable[[Any], Any], primals: Any, tangents: Any) -> A
     return jax.jvp(of, ({i: leaves[i] for i in moving},), (moving,))[1]
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def variation(value: jax.Array) -> jax.Array:
+    """Zero, with the derivative of `value`."""
+    return value - lax.stop_gradient(value)
+
+
 def varying_as(function: Callable[..., Any], found: Any, *arguments: Any) -> Any:
     """`found`, with the derivative that ``function(found, *arguments)`` has by its `arguments`.
 
     Nothing but a derivative traces the function.
     """
-    return found
-
-
-@functools.partial(varying_as.defjvp, symbolic_zeros=True)
-def _varying_tangent(function: Callable[..., Any], primals: Any, tangents: Any) -> Any:
-    found = primals[0]
-    return found, tangent_of(lambda own: function(found, *own), primals[1:], tangents[1:])
+    return _varying(function, _batched_like(*lax.stop_gradient((found, arguments))), arguments)
 
 
 @jax.custom_jvp
-def variation(value: jax.Array) -> jax.Array:
-    """Zero, with the derivative of `value`, which itself need not be computed."""
+def change_in(value: jax.Array) -> jax.Array:
+    """A `variation` that need not compute `value`. It is safe under `vmap` only in `varying_as`."""
     return jnp.zeros_like(value)
 
 
-variation.defjvp(lambda primals, tangents: (jnp.zeros_like(primals[0]), tangents[0]))
+change_in.defjvp(lambda primals, tangents: (jnp.zeros_like(primals[0]), tangents[0]))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _varying(function: Callable[..., Any], found: Any, arguments: Any) -> Any:
+    return found
+
+
+@functools.partial(_varying.defjvp, symbolic_zeros=True)
+def _varying_tangent(function: Callable[..., Any], primals: Any, tangents: Any) -> Any:
+    found, arguments = primals
+    return found, tangent_of(lambda own: function(found, *own), arguments, tangents[1])
+
+
+@custom_vmap
+def _batched_like(found: Any, arguments: Any) -> Any:
+    """JAX gives a custom derivative only the batch axes that the value has."""
+    return found
+
+
+@_batched_like.def_vmap
+def _add_batch_axis(size: int, are_batched: Any, found: Any, arguments: Any) -> Any:
+    def spread(leaf: jax.Array, is_batched: bool) -> jax.Array:
+        return leaf if is_batched else lax.broadcast(leaf, (size,))
+
+    found = _batched_like(jax.tree.map(spread, found, are_batched[0]), arguments)
+    return found, jax.tree.map(lambda _: True, found)

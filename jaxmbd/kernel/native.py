@@ -29,14 +29,13 @@ def native(function: Function) -> Function:
 
 
 class _Function(Program):
+    drops_outputs = False
+
     def __init__(self, traced: Traced):
         self._code = traced.code
         self._tangents: dict[tuple[Wanted, Wanted], _Tangent] = {}
         inputs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in traced.captured]
         super().__init__(inputs, jax.tree.leaves(traced.result), None)
-        self.reported = range(
-            len(self.outputs)
-        )  # none is dropped, so one kernel serves all callers
 
     def compute(self, *operands: jax.Array) -> Arrays:
         return jax.tree.leaves(Traced([*operands], self._code)())

@@ -39,6 +39,7 @@ class Program(abc.ABC):
     """
 
     reported: Sequence[int] = ()  # the outputs that `report` receives
+    drops_outputs = True  # if not, one kernel serves every caller
 
     def __init__(self, inputs: Sequence[Any], outputs: Sequence[Any], backend: Backend | None):
         self.inputs, self.outputs, self._requested_backend = inputs, outputs, backend
@@ -209,6 +210,8 @@ def _drop_unused_outputs(used: list[bool], *context: Any) -> Any:
     if not any(used):
         return [False] * len(equation.invars), None
     program, wanted = equation.params["program"], equation.params["wanted"]
+    if not program.drops_outputs:
+        return [True] * len(equation.invars), equation
     kept = [is_used or i in program.reported for i, is_used in zip(wanted, used, strict=True)]
     return [True] * len(equation.invars), equation.replace(
         outvars=[*itertools.compress(equation.outvars, kept)],

@@ -34,12 +34,18 @@ class Dense(NamedTuple):
     mass: Array
 
 
+def linearised(rest: Rest, vibrating_under: Array | None = None) -> Dense:
+    """For vibrations, give the multipliers. The law states then follow a shift."""
+    is_vibrating = np.bool_(vibrating_under is not None)  # a number, so that one kernel serves
+    return _linearised(rest, rest.motion(vibrating_under).multipliers, is_vibrating)
+
+
 @native
-def linearised(rest: Rest, is_geared: Any) -> Dense:
-    """See `restoring_force` for `is_geared`."""
+def _linearised(rest: Rest, given: Array, is_vibrating: Any) -> Dense:
     system, units, applied = rest.system, rest.units, rest.applied()
     leftover, multipliers = rest.nearest(applied)
-    restoring = restoring_force(system, rest.motion(multipliers), is_geared)
+    multipliers = jnp.where(is_vibrating, given, multipliers)
+    restoring = restoring_force(system, rest.motion(multipliers), is_vibrating)
 
     def columns(unit: Array) -> tuple[Array, ...]:
         shift = units * unit
@@ -51,7 +57,7 @@ def linearised(rest: Rest, is_geared: Any) -> Dense:
 
 def dense_response(system: System, motion: Motion, imbalance: Array) -> Array:
     """The shift, then the multipliers, that cancel a small `imbalance`. A free direction stays."""
-    dense = linearised(Rest.of(system, motion), np.False_)
+    dense = linearised(Rest.of(system, motion))
     freedom, stiffness = dense.freedom, dense.stiffness.T
     force, errors = split(imbalance, dense.reactions.shape)
     closing, force = -dense.reactions @ errors, force * dense.units
@@ -60,9 +66,9 @@ def dense_response(system: System, motion: Motion, imbalance: Array) -> Array:
     return join([shift * dense.units, -(force + stiffness @ shift) @ dense.reactions])
 
 
-def all_modes(rest: Rest) -> tuple[Array, Array, Array]:
-    """Their squared angular frequencies, their shapes, and the multipliers."""
-    dense = linearised(rest, np.True_)
+def all_modes(rest: Rest, multipliers: Array) -> tuple[Array, Array]:
+    """Their squared angular frequencies and their shapes."""
+    dense = linearised(rest, multipliers)
     freedom, size = dense.freedom, len(dense.units)
 
     # Locked directions get a mass and the highest frequency, so that every shape stays fixed.
@@ -79,7 +85,7 @@ def all_modes(rest: Rest) -> tuple[Array, Array, Array]:
     shapes = jnp.where(is_free[:, None], (basis @ axes).T, 0.0)
     noise = ceiling + jnp.abs(dense.stiffness).sum(axis=1).max() * (shapes**2).sum(axis=1)
     squares = jnp.where(jnp.abs(squares) < NEUTRAL * noise, 0.0, squares)
-    return jnp.where(is_free, squares, np.inf), shapes * dense.units, dense.multipliers
+    return jnp.where(is_free, squares, np.inf), shapes * dense.units
 
 
 def inverse_gaps(values: Array) -> Array:

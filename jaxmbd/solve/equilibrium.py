@@ -10,7 +10,7 @@ from jax import lax
 from jaxmbd.core.conversion import as_float64
 from jaxmbd.core.errors import ModelError
 from jaxmbd.core.vectors import Array, Scalar, split
-from jaxmbd.kernel.derivatives import variation, varying_as
+from jaxmbd.kernel.derivatives import change_in, variation, varying_as
 from jaxmbd.kernel.native import native
 from jaxmbd.kernel.tracing import is_plain_call
 from jaxmbd.solve.blame import first_fault
@@ -101,7 +101,7 @@ def _rebalanced(motion: Motion, system: System, earlier: Motion | None) -> Motio
     carried, unbalanced = _carried(motion, system, earlier)
     frozen = lax.stop_gradient(system)
     respond = sparse_response if _is_loaded_in_steps(system) else dense_response
-    response = respond(frozen, motion, variation(unbalanced))
+    response = respond(frozen, motion, change_in(unbalanced))
     shift, multipliers = split(response, [len(motion.velocity), len(motion.multipliers)])
     position = carried.position + frozen.position_rate(motion.position, shift)
     return carried._replace(position=position, multipliers=multipliers)

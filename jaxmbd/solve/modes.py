@@ -1,5 +1,6 @@
 """`modes`: the small vibrations of a mechanism about a position of rest."""
 
+import functools
 from typing import Any
 
 import equinox as eqx
@@ -15,8 +16,10 @@ from jaxmbd.kernel.native import native
 from jaxmbd.solve import summaries
 from jaxmbd.solve.dense import MAX_DENSE, all_modes
 from jaxmbd.solve.equilibrium import state_at_rest
+from jaxmbd.solve.matrices import constrained, constraint_jacobian, mass_matrix
 from jaxmbd.solve.outcome import over_batch
 from jaxmbd.solve.rest import Rest
+from jaxmbd.solve.scales import Scales
 from jaxmbd.solve.state import State, check_model_and_start
 from jaxmbd.solve.subspace import lowest_modes
 from jaxmbd.system.close_ups import about_frame
@@ -92,11 +95,9 @@ def modes(model: Model, *, at: State | None = None, count: int | None = None) ->
 def _modes(state: State, lowest: int | None, is_balanced: bool) -> tuple[Array, Array, Array]:
     system, motion = state.system_of(state.model, state.time), state._motion
     rest = Rest.of(system, motion)
-    squares, shapes, multipliers = (
-        all_modes(rest)
-        if lowest is None
-        else lowest_modes(rest, motion.multipliers if is_balanced else None, lowest)
-    )
+    multipliers = motion.multipliers if is_balanced else _reactions(rest)
+    find = all_modes if lowest is None else functools.partial(lowest_modes, count=lowest)
+    squares, shapes = find(rest, multipliers)
     damping = _damping(rest, multipliers, shapes)
     is_bound = (squares != 0) & ~jnp.isinf(squares)
     rates = jnp.sqrt(jnp.abs(jnp.where(is_bound, squares, 1.0)))
@@ -108,6 +109,15 @@ def _modes(state: State, lowest: int | None, is_balanced: bool) -> tuple[Array, 
         void * jnp.where(is_bound, damping / (2 * rates), 0.0),
         void * shapes * jnp.sign(jnp.take_along_axis(shapes, largest, 1)),
     )
+
+
+@native
+def _reactions(rest: Rest) -> Array:
+    """At the instant when the model is let go."""
+    system, position = rest.system, rest.position
+    jacobian = constraint_jacobian(system, position, jnp.zeros(()))
+    solve = constrained(mass_matrix(system, position), jacobian, Scales.of(system).metric)
+    return solve(rest.applied() / rest.units, jnp.zeros(jacobian.shape[0]))[1]
 
 
 @native

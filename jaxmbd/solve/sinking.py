@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from jaxmbd.core.vectors import Array, dot, length
@@ -40,7 +39,7 @@ def sunk_to_rest(system: System, earlier: Motion | None) -> Found:
     def iterate(carry: Any) -> Any:
         search = carry[0]
         here = Rest(system, search.position, law_states, latches)
-        dense = linearised(here, np.False_)
+        dense = linearised(here)
         force, largest = dense.leftover, jnp.max(jnp.abs(dense.applied))
         stiffnesses, axes = jnp.linalg.eigh(dense.freedom @ dense.stiffness @ dense.freedom)
         shares, stiffnesses = force @ axes, jnp.abs(stiffnesses)

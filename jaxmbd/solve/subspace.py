@@ -9,7 +9,7 @@ from jax import lax
 from jax.scipy.linalg import solve_triangular
 
 from jaxmbd.core.vectors import Array
-from jaxmbd.kernel.derivatives import variation, varying_as
+from jaxmbd.kernel.derivatives import change_in, varying_as
 from jaxmbd.kernel.native import native
 from jaxmbd.solve.dense import inverse_gaps
 from jaxmbd.solve.rest import Rest
@@ -23,9 +23,8 @@ _NEUTRAL = 1e-6  # a squared frequency below this share of the first shift is ro
 _LOCKED = 1e-15  # a flexibility below this share of the largest is that of a constraint
 
 
-def lowest_modes(rest: Rest, multipliers: Array | None, count: int) -> tuple[Array, Array, Array]:
-    """Their squared angular frequencies, which are NaN if not found; shapes; and multipliers."""
-    multipliers = _reactions(rest) if multipliers is None else multipliers
+def lowest_modes(rest: Rest, multipliers: Array, count: int) -> tuple[Array, Array]:
+    """Their squared angular frequencies, which are NaN if not found, and their shapes."""
     stiffness = Stiffness(rest.system, rest.motion(multipliers), is_vibrating=True)
     frozen = lax.stop_gradient(stiffness)
     least, firming, levers = _firm_enough(frozen)
@@ -36,7 +35,7 @@ def lowest_modes(rest: Rest, multipliers: Array | None, count: int) -> tuple[Arr
     squares = 1 / jnp.where(is_free, flexibilities, 1.0) - firming
     squares = jnp.where(jnp.abs(squares) < _NEUTRAL * least, 0.0, squares)
     squares = jnp.where(is_free, squares, np.inf)
-    return squares, jnp.where(is_free[:, None], shapes, 0.0), multipliers
+    return squares, jnp.where(is_free[:, None], shapes, 0.0)
 
 
 def _is_free(flexibilities: Array) -> Array:
@@ -87,8 +86,8 @@ def _perturbed(
     size, is_wanted = shapes.shape[1], _is_free(values) & (np.arange(len(values)) < count)
     forces = _momenta(frozen, shapes)
     responses = _responses(frozen, firming, forces)
-    inertias = is_wanted[:, None] * variation(_momenta(stiffness, shapes))
-    loads = inertias - is_wanted[:, None] * variation(_products(stiffness, firming, responses))
+    inertias = is_wanted[:, None] * change_in(_momenta(stiffness, shapes))
+    loads = inertias - is_wanted[:, None] * change_in(_products(stiffness, firming, responses))
     changes, mixing = jnp.sum(responses * loads, axis=1), inverse_gaps(values)
     own = jnp.where(is_wanted, values, 1.0)[:, None]
 
@@ -102,11 +101,6 @@ def _perturbed(
     # Among equal frequencies, all that is decided is that the modal masses stay at one.
     masses = jnp.where(mixing == 0, inertias[:, :size] @ shapes.T, 0.0)
     return changes, shifts - masses @ shapes / 2
-
-
-@native
-def _reactions(rest: Rest) -> Array:
-    return rest.nearest(rest.applied())[1]
 
 
 @native

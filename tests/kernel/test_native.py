@@ -7,6 +7,7 @@ import pytest
 from jax import lax
 
 from jaxmbd.kernel import compiler
+from jaxmbd.kernel.derivatives import varying_as
 from jaxmbd.kernel.native import native
 
 POINTS = np.random.default_rng(0).normal(size=(5, 3))
@@ -51,3 +52,9 @@ def test_cached_kernel_is_loaded_unless_it_is_damaged(tmp_path, monkeypatch, req
     file.write_bytes(file.read_bytes()[:-100])
     assert_compiled(2)
     assert_compiled(2)
+
+
+def test_constant_that_varies_as_a_batch_has_the_derivative_of_each_member():
+    varied = jax.jit(lambda x: varying_as(lambda found, x: found * x**2, jnp.ones(()), x))
+    slopes = jax.grad(lambda batch: jax.vmap(jax.vmap(varied))(batch).sum())(POINTS)
+    np.testing.assert_allclose(slopes, 2 * POINTS)
