@@ -1,9 +1,12 @@
 import gc
 import itertools
 import os
+from importlib.metadata import version
 
 # Before NumPy loads. Its threads would spin against the other workers.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+if version("jaxlib").startswith("0.10."):  # its older emitters compile in half the time
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 import jax
 import matplotlib
@@ -46,7 +49,7 @@ def spare_cached_kernels_from_collection():
 def release_kernels():
     """Kept to the end, they would take many gigabytes. Neighbouring files share much of a trace."""
     yield
-    if next(_files_done) % 8 == 0:
+    if next(_files_done) % 12 == 0:
         jax.clear_caches()
         gc.unfreeze()
         gc.collect()
