@@ -21,6 +21,7 @@ from jaxmbd.solve.matrices import (
     Solver,
     constrained,
     constraint_jacobian,
+    inertial_solver,
     mass_matrix,
     matrix_from,
     times,
@@ -132,9 +133,7 @@ def _undecided_friction(system: System, scales: Scales, jacobian: Matrix) -> Arr
 
 def with_consistent_loads(system: System, motion: Motion, time: Array) -> Motion:
     """With the accelerations and multipliers that its positions and velocities call for."""
-    mass = mass_matrix(system, motion.position)
-    jacobian = constraint_jacobian(system, motion.position, time)
-    return _with_loads(system, motion, time, constrained(mass, jacobian, Scales.of(system).metric))
+    return _with_loads(system, motion, time, inertial_solver(system, motion.position, time))
 
 
 def _with_loads(system: System, motion: Motion, time: Array, solve: Solver) -> Motion:

@@ -21,6 +21,7 @@ from jaxmbd.solve.elimination import (
     solve_constrained,
     with_border,
 )
+from jaxmbd.solve.scales import Scales
 from jaxmbd.system.equations import System
 from jaxmbd.system.layout import CONSTRAINTS, LAW_STATES, POSITIONS, SHARED, VELOCITIES, Layout
 from jaxmbd.system.ordering import elimination_ranks
@@ -181,3 +182,9 @@ def constrained(mass: Any, jacobian: Any, metric: Array, reactions: Any = None) 
         return x, y
 
     return solve
+
+
+def inertial_solver(system: System, position: Array, time: Array) -> Solver:
+    """`constrained`, for the system's own masses and joints."""
+    mass, jacobian = mass_matrix(system, position), constraint_jacobian(system, position, time)
+    return constrained(mass, jacobian, Scales.of(system).metric)

@@ -16,10 +16,9 @@ from jaxmbd.kernel.native import native
 from jaxmbd.solve import summaries
 from jaxmbd.solve.dense import MAX_DENSE, all_modes
 from jaxmbd.solve.equilibrium import state_at_rest
-from jaxmbd.solve.matrices import constrained, constraint_jacobian, mass_matrix
+from jaxmbd.solve.matrices import inertial_solver
 from jaxmbd.solve.outcome import over_batch
 from jaxmbd.solve.rest import Rest
-from jaxmbd.solve.scales import Scales
 from jaxmbd.solve.state import State, check_model_and_start
 from jaxmbd.solve.subspace import lowest_modes
 from jaxmbd.system.close_ups import about_frame
@@ -114,10 +113,8 @@ def _modes(state: State, lowest: int | None, is_balanced: bool) -> tuple[Array, 
 @native
 def _reactions(rest: Rest) -> Array:
     """At the instant when the model is let go."""
-    system, position = rest.system, rest.position
-    jacobian = constraint_jacobian(system, position, jnp.zeros(()))
-    solve = constrained(mass_matrix(system, position), jacobian, Scales.of(system).metric)
-    return solve(rest.applied() / rest.units, jnp.zeros(jacobian.shape[0]))[1]
+    solve = inertial_solver(rest.system, rest.position, jnp.zeros(()))
+    return solve(rest.applied() / rest.units, rest.motion().multipliers)[1]
 
 
 @native

@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 
 from jaxmbd.core.vectors import Array, length
-from jaxmbd.solve.matrices import constrained, constraint_jacobian, mass_matrix
+from jaxmbd.solve.matrices import inertial_solver
 from jaxmbd.solve.scales import Scales
 from jaxmbd.system.equations import System
 from jaxmbd.system.layout import Motion
@@ -48,12 +48,11 @@ def restoring_force(system: System, motion: Motion, is_geared: Any) -> Callable[
 def highest_frequency(system: System, motion: Motion, scales: Scales) -> Array:
     """In rad/s, by power iteration."""
     time, (position, velocity, *_) = jnp.zeros(()), motion
-    mass, jacobian = mass_matrix(system, position), constraint_jacobian(system, position, time)
-    solve = constrained(mass, jacobian, scales.metric)
+    solve = inertial_solver(system, position, time)
     restoring = restoring_force(system, motion, True)
 
     def iterate(carry: Any, _: None) -> Any:
-        shift = solve(restoring(carry[0]), jnp.zeros(jacobian.shape[0]))[0]
+        shift = solve(restoring(carry[0]), jnp.zeros_like(motion.multipliers))[0]
         size = length(shift * scales.levers)
         return (shift / jnp.where(size == 0, 1.0, size), size), None
 

@@ -15,7 +15,7 @@ from jax import lax
 from jaxmbd.core.vectors import Array, dot
 from jaxmbd.kernel.derivatives import variation, varying_as
 from jaxmbd.solve.contacts import Gaps
-from jaxmbd.solve.matrices import constrained, constraint_jacobian, mass_matrix
+from jaxmbd.solve.matrices import inertial_solver
 from jaxmbd.solve.scales import Scales
 from jaxmbd.system.equations import System
 from jaxmbd.system.layout import Motion
@@ -100,12 +100,9 @@ def _kick(
     none: Array, head_starts: Array, system: System, motion: Motion, time: Array, is_due: Array
 ) -> Array:
     def kick() -> Array:
-        jacobian = constraint_jacobian(system, motion.position, time)
-        solve = constrained(
-            mass_matrix(system, motion.position), jacobian, Scales.of(system).metric
-        )
+        solve = inertial_solver(system, motion.position, time)
         impulse = -variation(system.struck_force(motion, time, head_starts))
-        return solve(impulse, jnp.zeros(jacobian.shape[0]))[0]
+        return solve(impulse, jnp.zeros_like(motion.multipliers))[0]
 
     return lax.cond(is_due, kick, lambda: none)
 
